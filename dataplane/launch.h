@@ -1,0 +1,35 @@
+/* Brings the whole dataplane up and down, for every program that is built on it. */
+#pragma once
+
+#include "dataplane/port.h"
+
+struct launch_address {
+	/* A port's number, netdev name or DPDK name; empty for the first port. */
+	char port[64];
+	struct cidr cidr;
+};
+
+struct launch_options {
+	/* 0: 1500, or the MTU of a kernel interface that the port shares. */
+	unsigned int mtu;
+	unsigned int address_count;
+	struct launch_address addresses[PORTS_MAX * PORT_ADDRESSES_MAX];
+};
+
+/* Parse the values of --addr and --mtu. They return 0, or -1 with an error. */
+int launch_parse_address(struct launch_options *options, const char *text);
+int launch_parse_mtu(struct launch_options *options, const char *text);
+
+/* Parses a size such as 4096, 64k or 2GiB. Returns false if it is none. */
+bool parse_size(const char *text, uint64_t *bytes);
+
+/*
+ * Starts the EAL with `eal_arguments` (the program's name first), then the cores, workers, ports
+ * and netdevs. The caller then acts as the control core, sets up its services and calls
+ * `cores_run`. Returns 0, or -1 with an error. Call `launch_stop` either way.
+ */
+int launch_start(int eal_count, char **eal_arguments, const struct launch_options *options);
+void launch_stop(void);
+
+/* Calls `handler` on the control core for SIGINT, SIGTERM and SIGHUP. */
+void launch_on_signal(void (*handler)(int signal));

@@ -1,0 +1,56 @@
+/* A DPDK port and its addresses, as the layers above see them. */
+#pragma once
+
+#include <net/ethernet.h>
+#include <net/if.h>
+
+#include "dataplane/address.h"
+
+enum { PORTS_MAX = 8, PORT_ADDRESSES_MAX = 32 };
+
+struct port_address {
+	bool used;
+	struct cidr cidr;
+};
+
+struct port {
+	/* 0 for the first port, and so on. */
+	unsigned int number;
+	/* Of the RDMA device and of its netdev: rnic0. */
+	char name[IF_NAMESIZE];
+	/* DPDK's names for the device and its driver. */
+	const char *device_name, *driver_name;
+	/* The netdev's index. */
+	unsigned int ifindex;
+	struct ether_addr mac;
+	unsigned int mtu;
+	/* -1 if unknown. */
+	int numa_node;
+	_Atomic bool link_up;
+	uint32_t megabits_per_second;
+	/* The GID table: an address keeps its slot while it lasts. Control core only. */
+	struct port_address addresses[PORT_ADDRESSES_MAX];
+};
+
+unsigned int port_count(void);
+struct port *port_at(unsigned int number);
+
+/* The rest is for the control core. */
+
+/* The port that has this address, or NULL. */
+struct port *port_with_address(const struct in6_addr *ip);
+
+/* Told after a port's addresses or link state have changed. */
+struct port_observer {
+	void (*changed)(struct port_observer *observer, struct port *port);
+	struct port_observer *next;
+};
+
+void port_observe(struct port_observer *observer);
+void port_unobserve(struct port_observer *observer);
+
+/*
+ * The port and source address that the kernel's routes choose for `destination`; for one of our
+ * own addresses, that address. Returns NULL if no port leads there.
+ */
+struct port *port_toward(const struct in6_addr *destination, struct in6_addr *source);

@@ -1,0 +1,1 @@
+roce = declare_dependency(dependencies: [dataplane, isal, verbs_headers])

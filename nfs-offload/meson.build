@@ -1,0 +1,14 @@
+# Each folder adds its files to this list.
+nfs_sources = []
+
+# Pages and files.
+
+# RPC and its transports.
+
+# Locks, and NFS version 4.
+
+# NFS version 3 and its side protocols.
+
+nfs_offload = declare_dependency(
+  link_with: static_library('nfs-offload', nfs_sources, dependencies: [roce, sodium, uring]),
+  dependencies: [roce, sodium, uring])

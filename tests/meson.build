@@ -1,0 +1,13 @@
+cmocka = dependency('cmocka')
+
+# The simulation, and unit tests of the dataplane and the transport.
+
+# Unit tests of the cache and the file operations.
+
+# Unit tests of RPC.
+
+# Unit tests of locks and NFS version 4.
+
+# Unit tests of NFS version 3.
+
+# Unit tests of the verbs library.

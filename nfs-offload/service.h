@@ -1,0 +1,41 @@
+/* The NFS server as a whole: exports, cache, RPC programs and listeners. Control core only. */
+#pragma once
+
+#include "dataplane/base.h"
+
+/* Its strings must last until `nfs_service_free`. */
+struct nfs_config {
+	/* Lines of exports(5), from --export. */
+	const char *const *export_lines;
+	unsigned int export_line_count;
+	/* NULL: none. */
+	const char *exports_file;
+	/* 0: what the EAL has room for. */
+	uint64_t cache_bytes;
+	/* NULL: NFS_DEFAULT_STATE_DIR. */
+	const char *state_dir;
+	/* 0: NFS_DEFAULT_LEASE_SECONDS. */
+	unsigned int lease_seconds;
+};
+
+#define NFS_DEFAULT_STATE_DIR "/var/lib/rnicd"
+enum { NFS_DEFAULT_LEASE_SECONDS = 90 };
+
+/*
+ * Serves on every address that the ports have or get later. With neither an export line nor a file
+ * there is no NFS service, and all of these succeed. Call it after the RDMA layer has started and
+ * before `cores_run`. Returns 0, or -1 with an error. Call `nfs_service_free` either way.
+ */
+int nfs_service_start(const struct nfs_config *config);
+
+/* Reads the exports again. Returns 0, or -1 with an error, and then the old exports stay. */
+int nfs_service_reload(void);
+
+/*
+ * Closes the listeners and connections and writes the cache back, while the cores run. Then calls
+ * `stopped`, possibly before it returns, with 0 or with -1 and an error if data was not stored.
+ */
+void nfs_service_stop(void (*stopped)(int result));
+
+/* Once the cores have stopped, and before the RDMA layer and the dataplane do. */
+void nfs_service_free(void);

@@ -62,7 +62,7 @@ static struct interval *without(struct interval *node, struct interval *interval
 	return refresh(node);
 }
 
-struct interval *interval_find(struct interval *root, position_t first, position_t last,
+struct interval *interval_find(struct interval *root, uint64_t first, uint64_t last,
 			       interval_filter *wanted, const void *context)
 {
 	for (struct interval *node = root; node && node->reach >= first;

@@ -3,13 +3,10 @@
 
 #include "dataplane/base.h"
 
-/* Wide enough for a file's identity above an offset, so that one tree serves every file. */
-typedef unsigned __int128 position_t;
-
 struct interval {
-	position_t first;
-	position_t last;
-	position_t reach;
+	uint64_t first;
+	uint64_t last;
+	uint64_t reach;
 	struct interval *child[2];
 	uint64_t priority;
 };
@@ -21,5 +18,5 @@ void interval_remove(struct interval **root, struct interval *interval);
 typedef bool interval_filter(struct interval *interval, const void *context);
 
 /* The lowest interval that overlaps [first, last] and that `wanted` accepts, or NULL. */
-struct interval *interval_find(struct interval *root, position_t first, position_t last,
+struct interval *interval_find(struct interval *root, uint64_t first, uint64_t last,
 			       interval_filter *wanted, const void *context);

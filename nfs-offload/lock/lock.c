@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <search.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -14,18 +15,21 @@ struct lock_range {
 	LIST_ENTRY(lock_range) link;
 };
 
-static struct {
-	pthread_mutex_t mutex;
+/* Exists while the file has a lock or a waiter. */
+struct locked_file {
+	struct fs_id id;
 	/* Indexed by `exclusive`, so that a shared request never walks the shared locks. */
 	struct interval *trees[2];
-	uint32_t range_count;
 	TAILQ_HEAD(, lock_waiter) waiters;
+};
+
+static struct {
+	pthread_mutex_t mutex;
+	void *files;
+	uint32_t range_count;
 	uint32_t waiter_count;
 	atomic_uint protocols_in_grace;
-} table = {
-	.mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
-	.waiters = TAILQ_HEAD_INITIALIZER(table.waiters),
-};
+} table = { .mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP };
 
 void locks_enter(void)
 {
@@ -37,9 +41,38 @@ void locks_leave(void)
 	pthread_mutex_unlock(&table.mutex);
 }
 
-static position_t position(const struct lock_owner *owner, uint64_t offset)
+int compare_file_ids(const void *a, const void *b)
 {
-	return (position_t)(uintptr_t)owner->file << 64 | offset;
+	return memcmp(a, b, sizeof(struct fs_id));
+}
+
+static struct locked_file *file_find(const struct lock_owner *owner)
+{
+	struct locked_file **found = tfind(&owner->file, &table.files, compare_file_ids);
+
+	return found ? *found : NULL;
+}
+
+static struct locked_file *file_create(const struct lock_owner *owner)
+{
+	struct locked_file *file = calloc(1, sizeof(*file));
+
+	if (!file)
+		return NULL;
+	file->id = owner->file;
+	TAILQ_INIT(&file->waiters);
+	if (tsearch(file, &table.files, compare_file_ids))
+		return file;
+	free(file);
+	return NULL;
+}
+
+static void file_forget_if_unused(struct locked_file *file)
+{
+	if (file->trees[false] || file->trees[true] || !TAILQ_EMPTY(&file->waiters))
+		return;
+	tdelete(file, &table.files, compare_file_ids);
+	free(file);
 }
 
 static struct lock_range *range_of(struct interval *interval)
@@ -49,8 +82,7 @@ static struct lock_range *range_of(struct interval *interval)
 
 static struct lock_span span_of(const struct lock_range *range)
 {
-	return (struct lock_span){ (uint64_t)range->interval.first, (uint64_t)range->interval.last,
-				   range->exclusive };
+	return (struct lock_span){ range->interval.first, range->interval.last, range->exclusive };
 }
 
 static bool is_owned_by(struct interval *interval, const void *owner)
@@ -63,20 +95,35 @@ static bool is_foreign_to(struct interval *interval, const void *owner)
 	return !is_owned_by(interval, owner);
 }
 
-/* Searches the locks of the kind that `span` has. */
-static struct lock_range *find(const struct lock_owner *owner, struct lock_span span,
-			       interval_filter *wanted)
+static struct lock_range *find(const struct locked_file *file, bool exclusive, uint64_t first,
+			       uint64_t last, interval_filter *wanted,
+			       const struct lock_owner *owner)
 {
-	return range_of(interval_find(table.trees[span.exclusive], position(owner, span.first),
-				      position(owner, span.last), wanted, owner));
+	return range_of(interval_find(file->trees[exclusive], first, last, wanted, owner));
 }
 
-static struct lock_range *find_own(const struct lock_owner *owner, uint64_t first, uint64_t last)
+static struct lock_range *find_own(const struct locked_file *file, const struct lock_owner *owner,
+				   uint64_t first, uint64_t last)
 {
 	if (!lock_owner_holds_any(owner))
 		return NULL;
-	return find(owner, (struct lock_span){ first, last, true }, is_owned_by)
-		       ?: find(owner, (struct lock_span){ first, last, false }, is_owned_by);
+
+	struct lock_range *range = find(file, true, first, last, is_owned_by, owner);
+
+	return range ? range : find(file, false, first, last, is_owned_by, owner);
+}
+
+static bool find_conflict(const struct locked_file *file, const struct lock_owner *owner,
+			  struct lock_span span, struct lock_conflict *conflict)
+{
+	const struct lock_range *range =
+		find(file, true, span.first, span.last, is_foreign_to, owner);
+
+	if (!range && span.exclusive)
+		range = find(file, false, span.first, span.last, is_foreign_to, owner);
+	if (range)
+		*conflict = (struct lock_conflict){ range->owner, span_of(range) };
+	return range != NULL;
 }
 
 static struct lock_range *range_create(struct lock_owner *owner)
@@ -102,28 +149,27 @@ static void range_destroy(struct lock_range *range)
 	free(range);
 }
 
-static void range_place(struct lock_range *range, struct lock_span span)
+static void range_place(struct locked_file *file, struct lock_range *range, struct lock_span span)
 {
 	range->exclusive = span.exclusive;
-	range->interval.first = position(range->owner, span.first);
-	range->interval.last = position(range->owner, span.last);
-	interval_insert(&table.trees[span.exclusive], &range->interval);
+	range->interval.first = span.first;
+	range->interval.last = span.last;
+	interval_insert(&file->trees[span.exclusive], &range->interval);
 	LIST_INSERT_HEAD(&range->owner->ranges, range, link);
 }
 
-static struct lock_span range_lift(struct lock_range *range)
+static void range_lift(struct locked_file *file, struct lock_range *range)
 {
-	interval_remove(&table.trees[range->exclusive], &range->interval);
+	interval_remove(&file->trees[range->exclusive], &range->interval);
 	LIST_REMOVE(range, link);
-	return span_of(range);
 }
 
 /* Takes `gap` out of the owner's locks. Fails only before it has changed anything. */
-static int carve(struct lock_owner *owner, struct lock_span gap)
+static int carve(struct locked_file *file, struct lock_owner *owner, struct lock_span gap)
 {
 	struct lock_range *range;
 
-	while ((range = find_own(owner, gap.first, gap.last))) {
+	while ((range = find_own(file, owner, gap.first, gap.last))) {
 		struct lock_span old = span_of(range);
 		struct lock_span before = { old.first, gap.first - 1, old.exclusive };
 		struct lock_span after = { gap.last + 1, old.last, old.exclusive };
@@ -135,11 +181,11 @@ static int carve(struct lock_owner *owner, struct lock_span gap)
 
 			if (!second)
 				return -ENOLCK;
-			range_place(second, after);
+			range_place(file, second, after);
 		}
-		range_lift(range);
+		range_lift(file, range);
 		if (keeps_before || keeps_after)
-			range_place(range, keeps_before ? before : after);
+			range_place(file, range, keeps_before ? before : after);
 		else
 			range_destroy(range);
 	}
@@ -147,12 +193,13 @@ static int carve(struct lock_owner *owner, struct lock_span gap)
 }
 
 /* Grows `span` over the owner's locks of the same kind that touch its ends. */
-static struct lock_span widen(const struct lock_owner *owner, struct lock_span span)
+static struct lock_span widen(const struct locked_file *file, const struct lock_owner *owner,
+			      struct lock_span span)
 {
 	uint64_t below = span.first - (span.first > 0);
 	uint64_t above = span.last + (span.last < UINT64_MAX);
-	const struct lock_range *low = find_own(owner, below, below);
-	const struct lock_range *high = find_own(owner, above, above);
+	const struct lock_range *low = find_own(file, owner, below, below);
+	const struct lock_range *high = find_own(file, owner, above, above);
 
 	if (low && low->exclusive == span.exclusive)
 		span.first = MIN(span.first, span_of(low).first);
@@ -161,25 +208,33 @@ static struct lock_span widen(const struct lock_owner *owner, struct lock_span s
 	return span;
 }
 
-static int take(struct lock_owner *owner, struct lock_span span)
+static int take(struct locked_file *file, struct lock_owner *owner, struct lock_span span)
 {
 	struct lock_range *range = range_create(owner);
 
 	if (!range)
 		return -ENOLCK;
-	span = widen(owner, span);
-	if (carve(owner, span) < 0) {
+	span = widen(file, owner, span);
+	if (carve(file, owner, span) < 0) {
 		range_destroy(range);
 		return -ENOLCK;
 	}
-	range_place(range, span);
+	range_place(file, range, span);
 	return 0;
 }
 
-/* Serves, oldest first, those who waited for something within `freed`. */
-static void serve_waiters(const void *file, struct lock_span freed)
+static void dequeue(struct locked_file *file, struct lock_waiter *waiter)
 {
-	struct lock_waiter *next = TAILQ_FIRST(&table.waiters);
+	waiter->owner->account->waiters--;
+	table.waiter_count--;
+	waiter->queued = false;
+	TAILQ_REMOVE(&file->waiters, waiter, link);
+}
+
+/* Serves, oldest first, those who waited for something within `freed`. */
+static void serve_waiters(struct locked_file *file, struct lock_span freed)
+{
+	struct lock_waiter *next = TAILQ_FIRST(&file->waiters);
 	struct lock_conflict conflict;
 
 	while (next) {
@@ -187,19 +242,19 @@ static void serve_waiters(const void *file, struct lock_span freed)
 		struct lock_span span = waiter->span;
 
 		next = TAILQ_NEXT(waiter, link);
-		if (waiter->owner->file != file || span.first > freed.last ||
-		    span.last < freed.first || lock_conflicts(waiter->owner, span, &conflict))
+		if (span.first > freed.last || span.last < freed.first ||
+		    find_conflict(file, waiter->owner, span, &conflict))
 			continue;
 
 		bool may_downgrade = !span.exclusive && lock_owner_holds_any(waiter->owner);
 
-		if (waiter->take && take(waiter->owner, span) < 0)
+		if (waiter->take && take(file, waiter->owner, span) < 0)
 			continue;
-		lock_cancel_wait(waiter);
+		dequeue(file, waiter);
 		if (waiter->take && may_downgrade) {
 			freed.first = MIN(freed.first, span.first);
 			freed.last = MAX(freed.last, span.last);
-			next = TAILQ_FIRST(&table.waiters);
+			next = TAILQ_FIRST(&file->waiters);
 		}
 		waiter->ready(waiter);
 	}
@@ -208,54 +263,61 @@ static void serve_waiters(const void *file, struct lock_span freed)
 bool lock_conflicts(const struct lock_owner *owner, struct lock_span span,
 		    struct lock_conflict *conflict)
 {
-	const struct lock_range *range =
-		find(owner, (struct lock_span){ span.first, span.last, true }, is_foreign_to);
+	const struct locked_file *file = file_find(owner);
 
-	if (!range && span.exclusive)
-		range = find(owner, (struct lock_span){ span.first, span.last, false },
-			     is_foreign_to);
-	if (range)
-		*conflict = (struct lock_conflict){ range->owner, span_of(range) };
-	return range != NULL;
+	return file && find_conflict(file, owner, span, conflict);
 }
 
 int lock_acquire(struct lock_owner *owner, struct lock_span span, struct lock_conflict *conflict)
 {
-	if (lock_conflicts(owner, span, conflict))
+	struct locked_file *file = file_find(owner);
+
+	if (!file)
+		file = file_create(owner);
+	if (!file)
+		return -ENOLCK;
+	if (find_conflict(file, owner, span, conflict))
 		return -EAGAIN;
 
-	int result = take(owner, span);
+	int result = take(file, owner, span);
 
 	if (result == 0 && !span.exclusive)
-		serve_waiters(owner->file, span);
+		serve_waiters(file, span);
+	file_forget_if_unused(file);
 	return result;
 }
 
 int lock_release(struct lock_owner *owner, struct lock_span span)
 {
-	int result = carve(owner, span);
+	if (!lock_owner_holds_any(owner))
+		return 0;
+
+	struct locked_file *file = file_find(owner);
+	int result = carve(file, owner, span);
 
 	if (result == 0)
-		serve_waiters(owner->file, span);
+		serve_waiters(file, span);
+	file_forget_if_unused(file);
 	return result;
 }
 
 void lock_release_all(struct lock_owner *owner)
 {
-	if (lock_owner_holds_any(owner))
-		lock_release(owner, (struct lock_span){ .last = UINT64_MAX });
+	lock_release(owner, (struct lock_span){ .last = UINT64_MAX });
 }
 
 int lock_wait(struct lock_waiter *waiter)
 {
 	struct lock_account *account = waiter->owner->account;
+	struct locked_file *file = file_find(waiter->owner);
 
-	if (account->waiters >= LOCK_WAITERS_PER_CLIENT || table.waiter_count >= LOCK_WAITERS_MAX)
+	if (!file || account->waiters >= LOCK_WAITERS_PER_CLIENT ||
+	    table.waiter_count >= LOCK_WAITERS_MAX)
 		return -ENOLCK;
 	account->waiters++;
 	table.waiter_count++;
 	waiter->queued = true;
-	TAILQ_INSERT_TAIL(&table.waiters, waiter, link);
+	TAILQ_INSERT_TAIL(&file->waiters, waiter, link);
 	return 0;
 }
 
@@ -263,10 +325,11 @@ void lock_cancel_wait(struct lock_waiter *waiter)
 {
 	if (!waiter->queued)
 		return;
-	waiter->owner->account->waiters--;
-	table.waiter_count--;
-	waiter->queued = false;
-	TAILQ_REMOVE(&table.waiters, waiter, link);
+
+	struct locked_file *file = file_find(waiter->owner);
+
+	dequeue(file, waiter);
+	file_forget_if_unused(file);
 }
 
 void lock_grace_begin(void)

@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#include "dataplane/base.h"
+#include "nfs-offload/fs/call.h"
 
 enum {
 	LOCK_RANGES_PER_CLIENT = 1 << 17,
@@ -23,8 +23,8 @@ struct lock_account {
 
 /* One process of one client, on one file. Its creator fills it in; `ranges` starts as zeros. */
 struct lock_owner {
-	/* The file's inode, which the creator keeps alive. Only compared. */
-	const void *file;
+	/* The creator holds the file, so that its id is not reused. */
+	struct fs_id file;
 	struct lock_account *account;
 	/* What a refused client is told. Each protocol leaves the other's field 0. */
 	uint64_t nfs4_client;
@@ -61,6 +61,9 @@ struct lock_waiter {
 	bool queued;
 	TAILQ_ENTRY(lock_waiter) link;
 };
+
+/* Orders anything that begins with a `struct fs_id`, for tsearch(3). */
+int compare_file_ids(const void *a, const void *b);
 
 /*
  * The mutex that every call below needs. Any core. The protocols guard their own locking state

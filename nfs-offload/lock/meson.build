@@ -1,2 +1,1 @@
-nfs_lock = declare_dependency(dependencies: dataplane,
-  link_with: static_library('nfs_lock', 'interval.c', 'lock.c', dependencies: dataplane))
+nfs_sources += files('interval.c', 'lock.c')

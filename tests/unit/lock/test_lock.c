@@ -10,7 +10,6 @@
 enum { OWNERS = 6, FILES = 2, BYTES = 48 };
 enum held { FREE, SHARED, EXCLUSIVE };
 
-static const char files[FILES];
 static struct lock_account accounts[OWNERS];
 static struct lock_owner owners[OWNERS];
 static struct lock_conflict conflict;
@@ -48,7 +47,7 @@ static void wait_for(struct lock_waiter *waiter, int owner, struct lock_span spa
 static int set_up(void **state __rte_unused)
 {
 	for (int i = 0; i < OWNERS; i++)
-		owners[i] = (struct lock_owner){ .file = files, .account = &accounts[i] };
+		owners[i] = (struct lock_owner){ .account = &accounts[i] };
 	wakes = 0;
 	return 0;
 }
@@ -67,7 +66,8 @@ static bool model_conflicts(uint8_t model[OWNERS][BYTES], int asker, struct lock
 {
 	for (int other = 0; other < OWNERS; other++)
 		for (uint64_t at = span.first; at <= span.last; at++)
-			if (other != asker && owners[other].file == owners[asker].file &&
+			if (other != asker &&
+			    owners[other].file.inode == owners[asker].file.inode &&
 			    model[other][at] > (span.exclusive ? FREE : SHARED))
 				return true;
 	return false;
@@ -88,7 +88,7 @@ static void agrees_with_a_byte_map(void **state __rte_unused)
 	unsigned short seed[3] = { 1, 2, 3 };
 
 	for (int i = 0; i < OWNERS; i++)
-		owners[i].file = &files[i % FILES];
+		owners[i].file.inode = i % FILES;
 	for (int step = 0; step < 100000; step++) {
 		int who = (int)(nrand48(seed) % OWNERS);
 		enum held kind = nrand48(seed) % 3;

@@ -12,13 +12,12 @@ struct nfs_config {
 	const char *exports_file;
 	/* 0: what the EAL has room for. */
 	uint64_t cache_bytes;
-	/* NULL: NFS_DEFAULT_STATE_DIR. */
+	/* NULL: /var/lib/rnicd. */
 	const char *state_dir;
 	/* 0: NFS_DEFAULT_LEASE_SECONDS. */
 	unsigned int lease_seconds;
 };
 
-#define NFS_DEFAULT_STATE_DIR "/var/lib/rnicd"
 enum { NFS_DEFAULT_LEASE_SECONDS = 90 };
 
 /*
@@ -28,8 +27,8 @@ enum { NFS_DEFAULT_LEASE_SECONDS = 90 };
  */
 int nfs_service_start(const struct nfs_config *config);
 
-/* Reads the exports again. Returns 0, or -1 with an error, and then the old exports stay. */
-int nfs_service_reload(void);
+/* Reads the exports again on a worker and logs the outcome. After an error the old ones stay. */
+void nfs_service_reload(void);
 
 /*
  * Closes the listeners and connections and writes the cache back, while the cores run. Then calls

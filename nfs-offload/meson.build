@@ -6,6 +6,7 @@ nfs_sources = []
 # RPC and its transports.
 
 # Locks, and NFS version 4.
+subdir('lock')
 
 # NFS version 3 and its side protocols.
 

@@ -7,6 +7,7 @@ cmocka = dependency('cmocka')
 # Unit tests of RPC.
 
 # Unit tests of locks and NFS version 4.
+subdir('unit/lock')
 
 # Unit tests of NFS version 3.
 

@@ -2,11 +2,10 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <search.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 #include "nfs-offload/lock/interval.h"
+#include "nfs-offload/lock/tree.h"
 
 struct lock_range {
 	struct interval interval;
@@ -48,31 +47,13 @@ int compare_file_ids(const void *a, const void *b)
 
 static struct locked_file *file_find(const struct lock_owner *owner)
 {
-	struct locked_file **found = tfind(&owner->file, &table.files, compare_file_ids);
-
-	return found ? *found : NULL;
-}
-
-static struct locked_file *file_create(const struct lock_owner *owner)
-{
-	struct locked_file *file = calloc(1, sizeof(*file));
-
-	if (!file)
-		return NULL;
-	file->id = owner->file;
-	TAILQ_INIT(&file->waiters);
-	if (tsearch(file, &table.files, compare_file_ids))
-		return file;
-	free(file);
-	return NULL;
+	return tree_find(&table.files, compare_file_ids, &owner->file);
 }
 
 static void file_forget_if_unused(struct locked_file *file)
 {
-	if (file->trees[false] || file->trees[true] || !TAILQ_EMPTY(&file->waiters))
-		return;
-	tdelete(file, &table.files, compare_file_ids);
-	free(file);
+	if (!file->trees[false] && !file->trees[true] && TAILQ_EMPTY(&file->waiters))
+		tree_free(&table.files, compare_file_ids, file);
 }
 
 static struct lock_range *range_of(struct interval *interval)
@@ -270,10 +251,9 @@ bool lock_conflicts(const struct lock_owner *owner, struct lock_span span,
 
 int lock_acquire(struct lock_owner *owner, struct lock_span span, struct lock_conflict *conflict)
 {
-	struct locked_file *file = file_find(owner);
+	struct locked_file *file = tree_find_or_add(&table.files, compare_file_ids, &owner->file,
+						    sizeof(owner->file), sizeof(*file));
 
-	if (!file)
-		file = file_create(owner);
 	if (!file)
 		return -ENOLCK;
 	if (find_conflict(file, owner, span, conflict))
@@ -317,6 +297,8 @@ int lock_wait(struct lock_waiter *waiter)
 	account->waiters++;
 	table.waiter_count++;
 	waiter->queued = true;
+	if (TAILQ_EMPTY(&file->waiters))
+		TAILQ_INIT(&file->waiters);
 	TAILQ_INSERT_TAIL(&file->waiters, waiter, link);
 	return 0;
 }

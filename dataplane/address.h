@@ -43,6 +43,28 @@ static inline struct in6_addr ip_from_v4(const void *bytes)
 	return ip;
 }
 
+/* An address as the kernel takes it. */
+static inline int ip_family(const struct in6_addr *ip)
+{
+	return ip_is_v4(ip) ? AF_INET : AF_INET6;
+}
+
+static inline const uint8_t *ip_bytes(const struct in6_addr *ip)
+{
+	return &ip->s6_addr[ip_is_v4(ip) ? IPV4_MAPPED_BYTES : 0];
+}
+
+static inline size_t ip_size(const struct in6_addr *ip)
+{
+	return ip_is_v4(ip) ? sizeof(struct in_addr) : sizeof(*ip);
+}
+
+/* The prefix length as people write it. */
+static inline unsigned int cidr_bits(const struct cidr *cidr)
+{
+	return cidr->prefix - (ip_is_v4(&cidr->ip) ? IPV4_MAPPED_BITS : 0);
+}
+
 static inline bool ip_is_multicast(const struct in6_addr *ip)
 {
 	return ip_is_v4(ip) ? ip->s6_addr[IPV4_MAPPED_BYTES] >> 4 == 0xe : ip->s6_addr[0] == 0xff;

@@ -33,6 +33,9 @@ struct core *side_core_acquire(void);
 /* The core must own nothing any more. It is kept for the next caller. */
 void side_core_release(struct core *core);
 
+/* Frees a new thread from its creator's CPU, to run anywhere on `numa_node` (-1: any). */
+void thread_unpin(int numa_node);
+
 struct grace {
 	struct task task;
 	struct core *home;

@@ -23,3 +23,6 @@ __attribute__((format(printf, 2, 3))) void log_line(struct log_site *site, const
  */
 __attribute__((format(printf, 1, 2))) int error_set(const char *format, ...);
 const char *error_text(void);
+
+/* Copies `text` with its control characters spelled out, cut to fit `size` (8 or more). */
+void text_escape(char *to, size_t size, const char *text);

@@ -1,2 +1,7 @@
 dataplane_needs = [dpdk, threads, mnl, numa, sodium]
-dataplane = declare_dependency(include_directories: root, dependencies: dataplane_needs)
+dataplane = declare_dependency(
+  link_with: static_library('dataplane',
+    'address.c', 'core.c', 'cores.c', 'counter.c', 'eal.c', 'log.c', 'pool.c', 'slab.c', 'timer.c',
+    'worker.c',
+    include_directories: root, dependencies: dataplane_needs),
+  include_directories: root, dependencies: dataplane_needs)

@@ -1,0 +1,184 @@
+#include "dataplane/cores.h"
+
+#include <numa.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include <rte_launch.h>
+#include <rte_lcore.h>
+
+#include "dataplane/counter.h"
+#include "dataplane/log.h"
+
+/* How long a core looks for more work before it sleeps. Waking costs about 30 us. */
+#define POLL_CORE_SPIN (300 * MICROSECOND)
+#define OTHER_CORE_SPIN (20 * MICROSECOND)
+
+struct side_core {
+	struct core *core;
+	pthread_t thread;
+	bool in_use;
+};
+
+static struct core *control;
+static struct core *pollers[CORES_MAX];
+static unsigned int poller_count;
+static uint64_t poller_spin;
+static struct side_core sides[CORES_MAX];
+static unsigned int side_count;
+
+int cores_create(unsigned int poll_count)
+{
+	control = core_create();
+	if (!control)
+		return -1;
+	core_enter(control, clock_now());
+	if (poll_count == 0)
+		pollers[poller_count++] = control;
+	for (; poller_count < poll_count; poller_count++) {
+		pollers[poller_count] = core_create();
+		if (!pollers[poller_count])
+			return -1;
+	}
+	return 0;
+}
+
+void cores_destroy(void)
+{
+	for (; side_count > 0; side_count--)
+		core_destroy(sides[side_count - 1].core);
+	for (; poller_count > 0; poller_count--)
+		if (pollers[poller_count - 1] != control)
+			core_destroy(pollers[poller_count - 1]);
+	if (control)
+		core_destroy(control);
+	control = NULL;
+}
+
+static int run_poll_core(void *core)
+{
+	counters_join();
+	core_run(core, poller_spin);
+	return 0;
+}
+
+void cores_run(bool spin)
+{
+	bool alone = pollers[0] == control;
+	unsigned int lcore, number = 0;
+
+	poller_spin = spin ? UINT64_MAX : POLL_CORE_SPIN;
+	RTE_LCORE_FOREACH_WORKER(lcore)
+		if (!alone && number < poller_count)
+			rte_eal_remote_launch(run_poll_core, pollers[number++], lcore);
+	core_run(control, alone ? poller_spin : OTHER_CORE_SPIN);
+
+	for (unsigned int i = 0; i < number; i++)
+		core_stop(pollers[i]);
+	rte_eal_mp_wait_lcore();
+	for (unsigned int i = 0; i < side_count; i++) {
+		core_stop(sides[i].core);
+		pthread_join(sides[i].thread, NULL);
+	}
+}
+
+void cores_stop(void)
+{
+	core_stop(control);
+}
+
+struct core *control_core(void)
+{
+	return control;
+}
+
+unsigned int poll_core_count(void)
+{
+	return poller_count;
+}
+
+struct core *poll_core(unsigned int number)
+{
+	return pollers[number];
+}
+
+struct core *poll_core_next(void)
+{
+	static atomic_uint turn;
+
+	return pollers[atomic_fetch_add(&turn, 1) % poller_count];
+}
+
+void thread_unpin(int numa_node)
+{
+	struct bitmask *cpus = numa_allocate_cpumask();
+
+	/* libnuma noted the process's CPUs when it was loaded, before the EAL narrowed them. */
+	if (numa_node >= 0 && numa_available() == 0 && numa_node_to_cpus(numa_node, cpus) == 0)
+		for (unsigned int cpu = 0; cpu < cpus->size; cpu++)
+			if (!numa_bitmask_isbitset(numa_all_cpus_ptr, cpu))
+				numa_bitmask_clearbit(cpus, cpu);
+	if (numa_bitmask_weight(cpus) == 0)
+		copy_bitmask_to_bitmask(numa_all_cpus_ptr, cpus);
+	numa_sched_setaffinity(0, cpus);
+	numa_free_cpumask(cpus);
+}
+
+static void *run_side_core(void *core)
+{
+	pthread_setname_np(pthread_self(), "rnic-side");
+	thread_unpin(-1);
+	counters_join();
+	core_run(core, OTHER_CORE_SPIN);
+	return NULL;
+}
+
+struct core *side_core_acquire(void)
+{
+	struct side_core *side = sides;
+
+	while (side < sides + side_count && side->in_use)
+		side++;
+	if (side == sides + side_count) {
+		side->core = core_create();
+		if (!side->core)
+			return NULL;
+		if (pthread_create(&side->thread, NULL, run_side_core, side->core) != 0) {
+			core_destroy(side->core);
+			return NULL;
+		}
+		side_count++;
+	}
+	side->in_use = true;
+	return side->core;
+}
+
+void side_core_release(struct core *core)
+{
+	for (unsigned int i = 0; i < side_count; i++)
+		if (sides[i].core == core)
+			sides[i].in_use = false;
+}
+
+/* A core that runs a task is not in the middle of anything else, so one round trip is enough. */
+static void visit_next_core(struct task *task)
+{
+	struct grace *grace = container_of(task, struct grace, task);
+	unsigned int stop = grace->visited++;
+
+	if (stop < poller_count)
+		core_post(pollers[stop], task, visit_next_core);
+	else if (stop == poller_count)
+		core_post(control, task, visit_next_core);
+	else if (stop == poller_count + 1)
+		core_post(grace->home, task, visit_next_core);
+	else
+		grace->over(grace);
+}
+
+void grace_wait(struct grace *grace, void (*over)(struct grace *))
+{
+	*grace = (struct grace){ .home = core_self(), .over = over };
+	visit_next_core(&grace->task);
+}

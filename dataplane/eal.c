@@ -1,0 +1,161 @@
+#include "dataplane/eal.h"
+
+#include <glob.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_lcore.h>
+#include <rte_log.h>
+#include <rte_malloc.h>
+
+#include "dataplane/log.h"
+
+/* Linux 6.1 has it; Debian 12's C library does not name it. */
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+static FILE *log_stream;
+static bool verbose, started;
+static char first_complaint[256], last_complaint[256];
+
+/* stdio's lock on the stream orders the callers. */
+static ssize_t take_log_line(void *cookie __rte_unused, const char *line, size_t length)
+{
+	int shown = (int)length - (length > 0 && line[length - 1] == '\n');
+
+	if (verbose)
+		fwrite(line, 1, length, stderr);
+	if (rte_log_cur_msg_loglevel() > (int)RTE_LOG_ERR)
+		return (ssize_t)length;
+	snprintf(last_complaint, sizeof(last_complaint), "%.*s", shown, line);
+	if (!first_complaint[0])
+		memcpy(first_complaint, last_complaint, sizeof(first_complaint));
+	return (ssize_t)length;
+}
+
+const char *eal_last_complaint(void)
+{
+	return last_complaint;
+}
+
+static const char *remedy_for(const char *complaint)
+{
+	if (strcasestr(complaint, "huge"))
+		return "reserve hugepages (dpdk-hugepages.py --setup 1G), or pass --no-huge -m "
+		       "1024";
+	if (strcasestr(complaint, "lock"))
+		return "stop the other DPDK process, or pass --in-memory or another --file-prefix";
+	if (strcasestr(complaint, "memory") || strcasestr(complaint, "alloc"))
+		return "give it more memory (hugepages, or -m with --no-huge)";
+	return "check the EAL arguments, which come before '--'; --log-level=info shows more";
+}
+
+/* On a bad argument the EAL prints pages of usage. This catches the line that matters. */
+static int init_with_output_caught(int count, char **arguments)
+{
+	FILE *real_out = stdout, *real_error = stderr;
+	char *caught = NULL;
+	size_t size;
+	FILE *catcher = verbose ? NULL : open_memstream(&caught, &size);
+
+	if (!catcher)
+		return rte_eal_init(count, arguments);
+	stdout = stderr = catcher;
+
+	int result = rte_eal_init(count, arguments);
+
+	stdout = real_out;
+	stderr = real_error;
+	fclose(catcher);
+
+	const char *first_line = caught + strspn(caught, "\n");
+
+	if (result < 0 && strstr(first_line, "option") < strchrnul(first_line, '\n') &&
+	    strstr(first_line, "option"))
+		snprintf(first_complaint, sizeof(first_complaint), "%.*s",
+			 (int)strcspn(first_line, "\n"), first_line);
+	free(caught);
+	return result;
+}
+
+int eal_start(int count, char **arguments)
+{
+	for (int i = 1; i < count; i++)
+		verbose |= strncmp(arguments[i], "--log-level", strlen("--log-level")) == 0;
+	log_stream = fopencookie(NULL, "w", (cookie_io_functions_t){ .write = take_log_line });
+	rte_openlog_stream(log_stream);
+
+	int used = init_with_output_caught(count, arguments);
+
+	if (used < 0) {
+		const char *cause = first_complaint[0] ? first_complaint : rte_strerror(rte_errno);
+
+		return error_set("DPDK cannot start (%s): %s", cause, remedy_for(cause));
+	}
+	started = true;
+	if (used + 1 < count)
+		return error_set("'%s' is not an EAL argument: our own options come after '--'",
+				 arguments[used + 1]);
+	return 0;
+}
+
+void eal_stop(void)
+{
+	if (started)
+		rte_eal_cleanup();
+	started = false;
+}
+
+static size_t free_hugepage_bytes(int numa_node)
+{
+	char pattern[128], count[32];
+	size_t bytes = 0;
+	glob_t found;
+
+	snprintf(pattern, sizeof(pattern),
+		 "/sys/devices/system/node/node%d/hugepages/hugepages-*/free_hugepages", numa_node);
+	if (glob(pattern, 0, NULL, &found) != 0)
+		return 0;
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		size_t page_kib = strtoul(strrchr(found.gl_pathv[i], '-') + 1, NULL, 10);
+		FILE *file = fopen(found.gl_pathv[i], "re");
+
+		if (file && fgets(count, sizeof(count), file))
+			bytes += strtoul(count, NULL, 10) * page_kib * KIB;
+		if (file)
+			fclose(file);
+	}
+	globfree(&found);
+	return bytes;
+}
+
+size_t eal_memory_available(int numa_node)
+{
+	size_t bytes = 0;
+
+	for (unsigned int i = 0; i < rte_socket_count(); i++) {
+		int node = rte_socket_id_by_idx(i);
+		struct rte_malloc_socket_stats heap;
+
+		if ((numa_node >= 0 && node != numa_node) ||
+		    rte_malloc_get_socket_stats(node, &heap) < 0)
+			continue;
+		bytes += heap.heap_freesz_bytes;
+		if (rte_eal_has_hugepages())
+			bytes += free_hugepage_bytes(node) / 2;
+	}
+	return bytes;
+}
+
+void eal_memory_collapse(void *start, size_t bytes)
+{
+	if (!rte_eal_has_hugepages())
+		madvise(start, bytes, MADV_COLLAPSE);
+}

@@ -1,0 +1,15 @@
+/* Starting DPDK's environment, and its memory. */
+#pragma once
+
+#include "dataplane/base.h"
+
+/* Keeps the EAL's chatter off the terminal unless asked for. Returns 0, or -1 with an error. */
+int eal_start(int count, char **arguments);
+void eal_stop(void);
+/* The last error that DPDK logged, for a message of ours; empty if none. */
+const char *eal_last_complaint(void);
+
+/* What the EAL holds free on `numa_node` (-1: all), plus half the hugepages that it could add. */
+size_t eal_memory_available(int numa_node);
+/* Under --no-huge, asks the kernel to back this range with transparent huge pages. */
+void eal_memory_collapse(void *start, size_t bytes);

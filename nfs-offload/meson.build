@@ -4,6 +4,7 @@ nfs_sources = []
 # Pages and files.
 
 # RPC and its transports.
+subdir('rpc')
 
 # Locks, and NFS version 4.
 subdir('lock')

@@ -3,9 +3,16 @@
 
 #include "dataplane/timer.h"
 #include "nfs-offload/rpc/rpc.h"
+#include "roce/mr.h"
 
-/* The longest arguments, apart from a payload. */
-enum { RPC_REQUEST_ARGS_MAX = 3584 };
+/* The longest request, apart from a payload. An RDMA peer may take less. */
+enum { RPC_REQUEST_MAX = 8192 };
+
+/* Part of one of a dialled connection's regions. Unused if its length is 0. */
+struct rpc_window {
+	const struct mr *region;
+	uint32_t offset, length;
+};
 
 /* The caller fills in the fields down to `done` and lends the struct until then. */
 struct rpc_request {
@@ -16,6 +23,10 @@ struct rpc_request {
 	const char *machine;
 	/* 0 waits as long as the connection lasts. */
 	uint64_t timeout;
+	/* The body of an opaque whose length word ends the arguments. */
+	struct rpc_window payload;
+	/* Over RDMA: a Write chunk for the reply's data, and a Reply chunk in a region of bytes. */
+	struct rpc_window data, long_reply;
 	/* Optional. May run more than once. */
 	void (*encode)(struct rpc_request *request, struct xdr_out *args);
 	/*
@@ -26,13 +37,18 @@ struct rpc_request {
 	 */
 	void (*done)(struct rpc_request *request, int error, struct xdr_in *results);
 
+	/* For `done`: the bytes that came through `data`, and so are missing from the results. */
+	uint32_t placed;
+
 	/* The RPC layer's. */
 	struct rpc_connection *connection;
 	uint32_t xid;
-	bool owns_connection;
+	bool owns_connection, sent;
+	int error;
+	uint64_t deadline;
 	struct task task;
 	struct timer timer;
-	LIST_ENTRY(rpc_request) link;
+	TAILQ_ENTRY(rpc_request) link;
 };
 
 /*
@@ -48,3 +64,25 @@ void rpc_request_on(struct rpc_connection *connection, struct rpc_request *reque
  */
 void rpc_request_to(enum rpc_transport transport, const struct in6_addr *local,
 		    const struct endpoint *remote, struct rpc_request *request);
+
+/* A lasting connection to a server. The caller lends the struct until the connection is `closed`.
+ */
+struct rpc_dial {
+	/* What requests' windows refer to. Over RDMA the server may reach them while it is
+	 * connected. */
+	struct mr *regions;
+	unsigned int region_count;
+	/*
+	 * Runs on the connection's core, with the connection or else a reason. The connection lasts
+	 * until its `closed`. TCP may report a refusal only by failing the first request.
+	 */
+	void (*done)(struct rpc_dial *dial, struct rpc_connection *connection, const char *reason);
+
+	/* The RPC layer's. */
+	struct task task;
+	int fd;
+};
+
+/* Control core; RDMA or TCP. The connection belongs to `core`. Returns 0, or -1 with an error. */
+int rpc_dial(enum rpc_transport transport, const struct endpoint *remote, struct core *core,
+	     struct rpc_dial *dial);

@@ -1,0 +1,2 @@
+nfs_sources += files('call.c', 'chunks.c', 'client.c', 'duplicates.c', 'link.c', 'rdma.c',
+  'results.c', 'server.c', 'sockets.c', 'spans.c', 'tcp.c', 'udp.c')

@@ -4,7 +4,7 @@
 
 #include "nfs-offload/rpc/xdr.h"
 
-enum { NFS4_PROGRAM = 100003, NFS4_VERSION = 4 };
+enum { NFS4_VERSION = 4 };
 enum { NFS4_PROC_NULL, NFS4_PROC_COMPOUND, NFS4_PROC_COUNT };
 enum { NFS4_HANDLE_MAX = 128, NFS4_OPAQUE_MAX = 1024 };
 
@@ -34,6 +34,7 @@ enum nfs4_status {
 	NFS4ERR_BAD_COOKIE = 10003,
 	NFS4ERR_NOTSUPP = 10004,
 	NFS4ERR_TOOSMALL = 10005,
+	NFS4ERR_SERVERFAULT = 10006,
 	NFS4ERR_BADTYPE = 10007,
 	NFS4ERR_DELAY = 10008,
 	NFS4ERR_SAME = 10009,
@@ -189,8 +190,6 @@ enum nfs4_attribute {
 	FATTR4_MODE_UMASK = 81,
 	FATTR4_XATTR_SUPPORT = 82,
 };
-
-enum nfs4_type { NF4REG = 1, NF4DIR, NF4BLK, NF4CHR, NF4LNK, NF4SOCK, NF4FIFO };
 
 /* Bits of an open's access and deny modes. */
 enum { SHARE_READ = 1, SHARE_WRITE = 2, SHARE_BOTH = 3 };

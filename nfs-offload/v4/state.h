@@ -28,8 +28,7 @@ struct nfs4_state {
 struct nfs4_open {
 	struct nfs4_state state;
 	/* SHARE_ bits. */
-	_Atomic uint8_t access;
-	uint8_t deny;
+	_Atomic uint8_t access, deny;
 	/* A uid, shifted up by 8, and the SHARE_ bits that the file's permissions then allowed it.
 	 */
 	_Atomic uint64_t granted;

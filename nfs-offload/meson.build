@@ -8,6 +8,7 @@ subdir('rpc')
 
 # Locks, and NFS version 4.
 subdir('lock')
+subdir('v4')
 
 # NFS version 3 and its side protocols.
 

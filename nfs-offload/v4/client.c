@@ -134,7 +134,7 @@ static void end(struct nfs4_client *client)
 		nfs4_record_remove(&client->record);
 }
 
-static bool dispose(struct entry *entry)
+static bool dispose(struct registered *entry)
 {
 	struct nfs4_client *client = container_of(entry, struct nfs4_client, entry);
 

@@ -33,7 +33,7 @@ struct nfs4_host {
 };
 
 struct nfs4_client {
-	struct entry entry;
+	struct registered entry;
 	/* In `nfs4_lease_clock` ticks. Needs no mutex. */
 	atomic_uint renewed;
 	/* How many of its sessions have a backchannel. May be read without the mutex. */

@@ -1,5 +1,6 @@
 #include "nfs-offload/v4/compound.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 

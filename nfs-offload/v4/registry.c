@@ -4,14 +4,14 @@
 #include "dataplane/random.h"
 #include "nfs-offload/lock/lock.h"
 
-SLIST_HEAD(entries, entry);
+SLIST_HEAD(entries, registered);
 
 static struct entries retired;
 /* Those that `grace` is waiting for. */
 static struct entries cooling;
 static struct grace grace;
 
-void registry_add(struct registry *registry, struct entry *entry)
+void registry_add(struct registry *registry, struct registered *entry)
 {
 	uint32_t index =
 		registry->spare_count ? registry->spare[--registry->spare_count] : registry->used++;
@@ -20,8 +20,8 @@ void registry_add(struct registry *registry, struct entry *entry)
 	atomic_store_explicit(&registry->entries[index], entry, memory_order_release);
 }
 
-void registry_retire(struct registry *registry, struct entry *entry,
-		     bool (*dispose)(struct entry *))
+void registry_retire(struct registry *registry, struct registered *entry,
+		     bool (*dispose)(struct registered *))
 {
 	uint32_t index = entry->id & (registry->capacity - 1);
 
@@ -34,7 +34,7 @@ void registry_retire(struct registry *registry, struct entry *entry,
 static void dispose_of_cooled(void)
 {
 	while (!SLIST_EMPTY(&cooling)) {
-		struct entry *entry = SLIST_FIRST(&cooling);
+		struct registered *entry = SLIST_FIRST(&cooling);
 
 		SLIST_REMOVE_HEAD(&cooling, retired);
 		if (!entry->dispose(entry))

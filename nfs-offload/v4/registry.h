@@ -11,15 +11,15 @@
 #include "dataplane/base.h"
 
 /* The first member of whatever is registered. */
-struct entry {
+struct registered {
 	uint64_t id;
 	/* Once it is retired: frees it, or returns false to be asked again later. */
-	bool (*dispose)(struct entry *entry);
-	SLIST_ENTRY(entry) retired;
+	bool (*dispose)(struct registered *entry);
+	SLIST_ENTRY(registered) retired;
 };
 
 struct registry {
-	struct entry *_Atomic *entries;
+	struct registered *_Atomic *entries;
 	uint32_t *spare;
 	/* A power of two. */
 	uint32_t capacity;
@@ -30,13 +30,13 @@ struct registry {
 
 /* The arrays cost memory only as far as they have been used. */
 #define REGISTRY(name, size)                                                                       \
-	static struct entry *_Atomic name##_entries[size];                                         \
+	static struct registered *_Atomic name##_entries[size];                                    \
 	static uint32_t name##_spare[size];                                                        \
 	static struct registry name = { name##_entries, name##_spare, (size), 0, 0 }
 
 static inline void *registry_find(const struct registry *registry, uint64_t id)
 {
-	struct entry *entry = atomic_load_explicit(
+	struct registered *entry = atomic_load_explicit(
 		&registry->entries[id & (registry->capacity - 1)], memory_order_acquire);
 
 	return entry && entry->id == id ? entry : NULL;
@@ -48,10 +48,10 @@ static inline bool registry_is_full(const struct registry *registry)
 }
 
 /* Gives `entry` its id and shows it to every core. The registry must not be full. */
-void registry_add(struct registry *registry, struct entry *entry);
+void registry_add(struct registry *registry, struct registered *entry);
 /* Hides `entry`, and disposes of it once no core can be reading it. */
-void registry_retire(struct registry *registry, struct entry *entry,
-		     bool (*dispose)(struct entry *));
+void registry_retire(struct registry *registry, struct registered *entry,
+		     bool (*dispose)(struct registered *));
 
 /* Control core, now and then: starts freeing what has been retired. */
 void registries_collect(void);

@@ -52,7 +52,7 @@ bool nfs4_session_is_busy(const struct nfs4_session *session)
 	return false;
 }
 
-static bool dispose(struct entry *entry)
+static bool dispose(struct registered *entry)
 {
 	struct nfs4_session *session = container_of(entry, struct nfs4_session, entry);
 

@@ -33,7 +33,7 @@ struct slot {
 } __rte_cache_aligned;
 
 struct nfs4_session {
-	struct entry entry;
+	struct registered entry;
 	uint64_t secret;
 	struct nfs4_client *client;
 	struct channel_limits fore;

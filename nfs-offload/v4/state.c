@@ -107,7 +107,7 @@ static bool enroll(struct nfs4_state *state, const struct state_key *key, uint8_
 	return true;
 }
 
-static bool dispose(struct entry *entry)
+static bool dispose(struct registered *entry)
 {
 	free(entry);
 	count(&nfs4_stateids_freed);

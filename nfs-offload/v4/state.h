@@ -17,7 +17,7 @@ struct state_key {
 
 /* The first member of both kinds. */
 struct nfs4_state {
-	struct entry entry;
+	struct registered entry;
 	/* Itself, or the open through which its first lock was asked for. */
 	struct nfs4_open *open;
 	/* 0 until the client has been told of it. */

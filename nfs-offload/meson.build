@@ -11,6 +11,9 @@ subdir('lock')
 subdir('v4')
 
 # NFS version 3 and its side protocols.
+subdir('v3')
+
+nfs_sources += files('service.c')
 
 nfs_offload = declare_dependency(
   link_with: static_library('nfs-offload', nfs_sources, dependencies: [roce, sodium, uring]),

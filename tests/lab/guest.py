@@ -111,6 +111,10 @@ class Guest:
     def call(self, function: Callable, *arguments: Any, timeout: float = 120) -> Any:
         return self.submit(function, *arguments).result(timeout)
 
+    def start_lock_services(self) -> None:
+        """What a version 3 mount needs unless it has `nolock`. They stay for the guest's life."""
+        self.run("[[ -e /run/rpc.statd.pid ]] || { rpcbind; rpc.statd --no-notify; }")
+
     @contextlib.contextmanager
     def mtu(self, mtu: int) -> Iterator[None]:
         self.run(f"ip link set eth0 mtu {mtu}")

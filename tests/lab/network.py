@@ -1,9 +1,12 @@
 """Network namespaces joined by a bridge. The machine's own interfaces are never touched."""
 
 import contextlib
+import ctypes
 import itertools
 import os
+import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
@@ -49,6 +52,17 @@ class Namespace:
                                    **{"env": self.env, "stdin": subprocess.DEVNULL} | options)
         self._processes.append(process)
         return process
+
+    def socket(self, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM) -> socket.socket:
+        """A socket that belongs to the namespace, for use by this process."""
+        def enter_and_open() -> socket.socket:
+            with open(f"/run/netns/{self.name}") as namespace:
+                if ctypes.CDLL(None).setns(namespace.fileno(), 0) != 0:
+                    raise OSError(f"cannot enter {self.name}")
+            return socket.socket(family, kind)
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(enter_and_open).result()
 
     def close(self) -> None:
         for process in reversed(self._processes):

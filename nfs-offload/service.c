@@ -8,10 +8,12 @@
 #include "nfs-offload/v3/portmap.h"
 #include "nfs-offload/v3/programs.h"
 #include "nfs-offload/v3/protocol.h"
+#include "nfs-offload/v4/nfs4.h"
 
 /* Every listener serves them all, so a client that has only RDMA can reach MOUNT too. */
 static const struct rpc_program *const programs[] = {
-	&nfs3_program, &nfsacl_program, &mount_program, &nlm_program, &nsm_program, NULL,
+	&nfs3_program, &nfs4_program, &nfsacl_program, &mount_program, &nlm_program,
+	&nsm_program,  NULL,
 };
 
 static const struct listener {
@@ -80,7 +82,7 @@ int nfs_service_start(const struct nfs_config *config)
 		return 0;
 	service.fs_started = fs_start(&fs_config) == 0;
 	service.rpc_started = service.fs_started && rpc_start() == 0;
-	if (!service.rpc_started || start_listening() < 0 ||
+	if (!service.rpc_started || start_listening() < 0 || nfs4_start(lease_seconds) < 0 ||
 	    monitor_start(lease_seconds * SECOND, nlm_drop_host) < 0)
 		return -1;
 	service.observer.changed = follow_subnets;
@@ -113,9 +115,14 @@ static void fs_stopped(void *context __rte_unused, int status)
 		       : 0);
 }
 
-static void monitor_stopped(void)
+static void nfs4_stopped(void)
 {
 	fs_stop(fs_stopped, NULL);
+}
+
+static void monitor_stopped(void)
+{
+	nfs4_stop(nfs4_stopped);
 }
 
 static void rpc_stopped(void)
@@ -145,6 +152,7 @@ void nfs_service_free(void)
 	if (service.serving)
 		port_unobserve(&service.observer);
 	if (service.rpc_started) {
+		nfs4_free();
 		monitor_free();
 		mount_free();
 		rpc_free();

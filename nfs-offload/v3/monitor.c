@@ -1,6 +1,5 @@
 #include "nfs-offload/v3/monitor.h"
 
-#include <search.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -10,6 +9,7 @@
 #include "dataplane/cores.h"
 #include "dataplane/log.h"
 #include "nfs-offload/fs/state.h"
+#include "nfs-offload/lock/tree.h"
 #include "nfs-offload/v3/protocol.h"
 
 enum { SM_NULL, SM_STAT, SM_NOTIFY = 6, SM_NAME_MAX = 1024, STAT_SUCCESS = 0 };
@@ -47,15 +47,13 @@ static void sweep(struct timer *timer);
 
 static struct host *host_add(const struct host_key *key)
 {
-	struct host *host = monitor.host_count < HOSTS_MAX ? calloc(1, sizeof(*host)) : NULL;
+	struct host *host = NULL;
 
+	if (monitor.host_count < HOSTS_MAX)
+		host = tree_find_or_add(&monitor.tree, compare_keys, key, sizeof(*key),
+					sizeof(*host));
 	if (!host)
 		return NULL;
-	host->key = *key;
-	if (!tsearch(&host->key, &monitor.tree, compare_keys)) {
-		free(host);
-		return NULL;
-	}
 	STAILQ_INIT(&host->waiters);
 	LIST_INSERT_HEAD(&monitor.hosts, host, link);
 	if (monitor.host_count++ == 0)
@@ -65,10 +63,9 @@ static struct host *host_add(const struct host_key *key)
 
 static void host_free(struct host *host)
 {
-	tdelete(&host->key, &monitor.tree, compare_keys);
 	LIST_REMOVE(host, link);
 	monitor.host_count--;
-	free(host);
+	tree_free(&monitor.tree, compare_keys, host);
 }
 
 void host_get(struct host *host)
@@ -86,8 +83,7 @@ void host_put(struct host *host)
 
 struct host *host_find(const struct host_key *key, bool add)
 {
-	struct host_key **found = tfind(key, &monitor.tree, compare_keys);
-	struct host *host = found ? container_of(*found, struct host, key) : NULL;
+	struct host *host = tree_find(&monitor.tree, compare_keys, key);
 
 	if (!host && add)
 		host = host_add(key);

@@ -1,9 +1,9 @@
 /* The processes that hold or await version 3 locks, and telling one that its wait is over. */
 #include <errno.h>
-#include <search.h>
 #include <stdlib.h>
 
 #include "dataplane/cores.h"
+#include "nfs-offload/lock/tree.h"
 #include "nfs-offload/v3/codec.h"
 #include "nfs-offload/v3/nlm.h"
 
@@ -50,34 +50,35 @@ static int compare_keys(const void *a, const void *b)
 	return memcmp(a, b, sizeof(struct owner_key));
 }
 
-static struct nlm_owner *find_owner(const struct nlm_request *request)
+static struct owner_key key_of(const struct nlm_request *request)
 {
-	const struct owner_key key = { request->host, request->file, request->pid };
-	struct owner_key **found = tfind(&key, &owners, compare_keys);
-
-	return found ? container_of(*found, struct nlm_owner, key) : NULL;
+	return (struct owner_key){ request->host, request->file, request->pid };
 }
 
-static struct nlm_owner *add_owner(struct nlm_request *request)
+static struct nlm_owner *find_owner(const struct nlm_request *request)
 {
-	struct nlm_owner *owner = malloc(sizeof(*owner) + request->owner_handle.length);
+	const struct owner_key key = key_of(request);
 
-	if (!owner)
-		return NULL;
-	*owner = (struct nlm_owner){
-		.key = { request->host, request->file, request->pid },
-		.locks = { .file = request->file,
-			   .account = &request->host->account,
-			   .nlm_pid = request->pid,
-			   .name_length = request->owner_handle.length,
-			   .name = owner->name },
-		.hold = request->hold,
+	return tree_find(&owners, compare_keys, &key);
+}
+
+static struct nlm_owner *find_or_add_owner(struct nlm_request *request)
+{
+	const struct owner_key key = key_of(request);
+	struct xdr_bytes name = request->owner_handle;
+	struct nlm_owner *owner = tree_find_or_add(&owners, compare_keys, &key, sizeof(key),
+						   sizeof(*owner) + name.length);
+
+	if (!owner || owner->hold)
+		return owner;
+	owner->locks = (struct lock_owner){
+		.file = request->file,
+		.account = &request->host->account,
+		.nlm_pid = request->pid,
+		.name_length = name.length,
+		.name = memcpy(owner->name, name.bytes, name.length),
 	};
-	memcpy(owner->name, request->owner_handle.bytes, request->owner_handle.length);
-	if (!tsearch(&owner->key, &owners, compare_keys)) {
-		free(owner);
-		return NULL;
-	}
+	owner->hold = request->hold;
 	request->hold = NULL;
 	host_get(request->host);
 	LIST_INSERT_HEAD(&request->host->owners, owner, link);
@@ -87,13 +88,14 @@ static struct nlm_owner *add_owner(struct nlm_request *request)
 /* With nothing blocked, no other core can change its locks, so this needs no mutex. */
 static void free_if_empty(struct nlm_owner *owner)
 {
+	struct host *host = owner->key.host;
+
 	if (!LIST_EMPTY(&owner->blocked) || lock_owner_holds_any(&owner->locks))
 		return;
-	tdelete(&owner->key, &owners, compare_keys);
 	LIST_REMOVE(owner, link);
 	fs_release(owner->hold);
-	host_put(owner->key.host);
-	free(owner);
+	tree_free(&owners, compare_keys, owner);
+	host_put(host);
 }
 
 /* Blocked requests. */
@@ -249,7 +251,8 @@ enum nlm_status nlm_test(const struct nlm_request *request, struct nlm_holder *h
 		holder->pid = conflict.owner->nlm_pid;
 		holder->span = conflict.span;
 		holder->name_length = MIN(conflict.owner->name_length, NLM_OPAQUE_MAX);
-		memcpy(holder->name, conflict.owner->name, holder->name_length);
+		if (holder->name_length)
+			memcpy(holder->name, conflict.owner->name, holder->name_length);
 	}
 	locks_leave();
 	return denied ? NLM4_DENIED : NLM4_GRANTED;
@@ -257,7 +260,7 @@ enum nlm_status nlm_test(const struct nlm_request *request, struct nlm_holder *h
 
 enum nlm_status nlm_lock(struct nlm_request *request)
 {
-	struct nlm_owner *owner = find_owner(request) ?: add_owner(request);
+	struct nlm_owner *owner = find_or_add_owner(request);
 	struct lock_conflict conflict;
 	struct blocked *earlier;
 	enum nlm_status status;

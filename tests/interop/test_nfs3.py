@@ -163,8 +163,9 @@ def test_cut_and_scrambled_arguments_get_an_answer(client, top):
     for call in calls + [(NFSACL, 3, 1), (NFSACL, 3, 2), (NLM, 4, 1), (NLM, 4, 2), (NLM, 4, 4)]:
         assert refusal(client, *call, opaque(top)[:-4]) == GARBAGE_ARGS
         for _ in range(40):
+            scrambled = b"".join(chance.choices(words, k=chance.randrange(16)))
             try:
-                client.call(*call, opaque(top) + b"".join(chance.choices(words, k=chance.randrange(16))))
+                client.call(*call, opaque(top) + scrambled)
             except Refused as refused:
                 assert refused.args[0] == GARBAGE_ARGS
 

@@ -26,8 +26,9 @@ class Rival(Nfs3Client):
         self.file = self.lookup(self.mount(rnicd.folder), "file")
 
     def _ask(self, procedure, before, pid, start, length, after=b""):
-        lock = opaque(self.name) + opaque(self.file) + opaque("owner") + u32(pid) + u64(start, length)
-        reply = self.call(NLM, 4, procedure, opaque("cookie") + before + lock + after)
+        lock = opaque(self.name) + opaque(self.file) + opaque("owner") + u32(pid)
+        reply = self.call(NLM, 4, procedure,
+                          opaque("cookie") + before + lock + u64(start, length) + after)
         assert reply.opaque() == b"cookie"
         return reply.u32()
 
@@ -102,7 +103,8 @@ def test_an_interrupted_wait_leaves_no_lock(guest, server, rival):
 
 
 def test_locks_exclude_across_versions(guest, server):
-    with opened(guest, server, "rdma,vers=3", "three"), opened(guest, server, "rdma,vers=4.2", "four"):
+    with opened(guest, server, "rdma,vers=3", "three"), \
+            opened(guest, server, "rdma,vers=4.2", "four"):
         for holder, other in ("three", "four"), ("four", "three"):
             assert guest.call(locks.try_lock, holder, 10, 5)
             assert guest.call(locks.in_the_way, other) == [10, 5]

@@ -33,7 +33,8 @@ def test_showmount_and_a_bare_export(guest, host, new_rnicd):
     rnicd = new_rnicd(clients="")
     rnicd.folder.chmod(0o777)
     for address in rnicd.ip, rnicd.ip6:
-        assert re.search(rf"^{rnicd.folder} .*{rnicd.ip}/16", host.run(["showmount", "-e", address]), re.M)
+        exports = host.run(["showmount", "-e", address])
+        assert re.search(rf"^{rnicd.folder} .*{rnicd.ip}/16", exports, re.MULTILINE)
     with guest.mount(rnicd, "rdma,vers=3,nolock,mountproto=udp") as top:
         assert f"{guest.ip}:{rnicd.folder}" in host.run(["showmount", "-a", rnicd.ip])
         guest.call(checks.write_text, f"{top}/file", "root is squashed")
@@ -62,7 +63,8 @@ def test_acls_are_stored_inherited_and_obeyed(guest, rnicd):
     show = "getfacl -n plain shared shared/inherited many removed"
     with guest.mount(rnicd, "rdma,vers=3,nolock") as top:
         guest.run(f"cd {top}; mkdir -m 750 shared; : >plain >many >removed\n"
-                  f"setfacl -m u:1234:rx,d:u:1234:rw,d:g::- shared; setfacl -m {many} many removed\n"
+                  f"setfacl -m u:1234:rx,d:u:1234:rw,d:g::- shared\n"
+                  f"setfacl -m {many} many removed\n"
                   "setfacl -b removed; echo secret >shared/inherited")
     with guest.mount(rnicd, "rdma,vers=3,nolock") as top:
         seen = guest.run(f"cd {top}; {show}")

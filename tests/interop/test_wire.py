@@ -37,7 +37,8 @@ def icrc_is_right(frame):
 
 
 def dissect(path, wanted, *fields):
-    output = run(f"tshark -r {path} -2 -Y '{wanted}' -T fields -e {' -e '.join(fields)} 2>/dev/null")
+    columns = " -e ".join(fields)
+    output = run(f"tshark -r {path} -2 -Y '{wanted}' -T fields -e {columns} 2>/dev/null")
     return [line.split("\t") for line in output.splitlines()]
 
 

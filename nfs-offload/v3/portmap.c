@@ -104,8 +104,7 @@ static void get_address(struct rpc_call *call)
 	const struct mapping *mapping;
 	char netid[PORTMAP_TEXT_MAX] = "";
 
-	if (asked.length)
-		memcpy(netid, asked.bytes, asked.length);
+	memcpy(netid, asked.bytes, asked.length);
 	mapping =
 		find(program, version,
 		     *netid ? netid : portmap_netid(call->connection->transport, !ip_is_v4(local)),

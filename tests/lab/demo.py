@@ -1,0 +1,71 @@
+"""`./run demo`: exports a folder over RoCE on a virtual port, and uses it."""
+
+import contextlib
+import shlex
+import signal
+import sys
+from typing import Any, Sequence
+
+from .daemon import Rnicd
+from .guest import Guest
+from .network import Network
+
+
+def say(text: str) -> None:
+    print(f"\n== {text}", flush=True)
+
+
+def show(station: Rnicd, command: Sequence[Any]) -> None:
+    print("$", shlex.join(map(str, command)), flush=True)
+    if station.start(command).wait() != 0:
+        sys.exit(f"demo: {command[0]} failed. rnicd's log:\n{station.log}")
+
+
+def use_from_load_generator(network: Network, server: Rnicd) -> None:
+    with contextlib.closing(Rnicd(network, clients=None)) as client:
+        def load(*options: Any) -> None:
+            show(client, ["rnic-load", *client.eal, "--", "--addr", client.addresses[0].cidrs[0],
+                          "--size", "128M", "--seconds", 2, "--keep", *options,
+                          f"{server.ip}:{server.folder}"])
+
+        say("Writing a file over RoCE and reading it 1 MiB at a time. Every byte is checked")
+        load("--name", "large-blocks")
+        say("Random reads and writes of 4 KiB")
+        load("--name", "small-blocks", "--block", "4k", "--depth", 64, "--random", "--read", 70)
+    print("These speeds are a veth's, where the kernel copies every frame. See ./run bench.")
+
+
+def use_from_linux(network: Network, server: Rnicd) -> None:
+    say("Booting a Linux guest with Soft-RoCE")
+    with contextlib.closing(Guest(network)) as guest:
+        mount = f"mount -o rdma {server.ip}:{server.folder} /mnt"
+        for command in ("uname -r; rdma link", mount, "grep ' /mnt ' /proc/mounts",
+                        "head -c 64M /dev/urandom >/run/data",
+                        "dd if=/run/data of=/mnt/data bs=1M conv=fsync",
+                        "echo hello from Linux >/mnt/hello", f"umount /mnt; {mount}",
+                        "dd if=/mnt/data of=/run/copy bs=1M",
+                        "cmp /run/data /run/copy; echo every byte is right", "umount /mnt"):
+            print(f"guest# {command}", flush=True)
+            print(guest.run(command), end="")
+    print("These speeds are those of the emulated guest. See ./run bench.")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    use = use_from_linux if "--linux" in sys.argv else use_from_load_generator
+    with contextlib.closing(Network()) as network, contextlib.closing(Rnicd(network)) as server:
+        say("Starting rnicd on a virtual port, in a private network namespace")
+        print("$", shlex.join(server.command))
+        server.launch()
+        show(server, ["rnic", "status"])
+        use(network, server)
+        say("The files are ordinary files in an ordinary folder")
+        show(server, ["ls", "-lh", server.folder])
+    say("Done. The daemon, the namespaces and the folder are gone")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

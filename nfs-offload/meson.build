@@ -2,6 +2,8 @@
 nfs_sources = []
 
 # Pages and files.
+subdir('cache')
+subdir('fs')
 
 # RPC and its transports.
 subdir('rpc')

@@ -103,5 +103,5 @@ struct fs_call {
 	struct fs_hold *hold;
 
 	/* Private to fs/. */
-	uint64_t inner[64];
+	uint64_t inner[88];
 };

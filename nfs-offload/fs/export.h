@@ -38,7 +38,7 @@ struct export_rule {
 };
 
 struct export_folder {
-	/* Absolute, with no symlink, "." or ".." and no slash at the end, except for "/". */
+	/* Absolute, with no "." or ".." and no slash at the end, except for "/". */
 	char *path;
 	/* Never 0. Survives restarts, and is the `fsid` in its files' attributes. */
 	uint64_t id;
@@ -52,12 +52,14 @@ struct export_folder {
 	size_t rule_count;
 
 	/* The rest is private to fs/. */
-	char *fsid_option;
+	char *real_path;
 	int fd;
 	uint64_t device, root_inode;
 	int mount_id;
 	/* Looking at a file that is open, or at a cached name, cannot block. */
 	bool is_local;
+	/* Another export lies beneath it. */
+	bool has_nested;
 };
 
 struct export_table {
@@ -66,6 +68,9 @@ struct export_table {
 	/* Sorted by path. */
 	struct export_folder *folders;
 	size_t count;
+
+	/* The rest is private to fs/. */
+	struct export_folder **by_id;
 	_Atomic unsigned int references;
 };
 

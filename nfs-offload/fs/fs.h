@@ -11,8 +11,8 @@
  * permissions. Whatever changes a folder or an attribute is on disk before it finishes.
  *
  * Errors are the kernel's, and:
- *   -EBADF        a malformed or forged handle (BADHANDLE)
- *   -ESTALE       the file or its export is gone
+ *   -EBADF        a malformed handle (BADHANDLE)
+ *   -ESTALE       the file or its export is gone, or the handle is not signed by us
  *   -EACCES       also: the export's rules do not admit this client
  *   -EAGAIN       try again later (JUKEBOX, DELAY)
  *   -EILSEQ       a name with a slash or a NUL in it (BADNAME, or ACCES in version 3)

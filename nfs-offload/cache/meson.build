@@ -1,0 +1,1 @@
+nfs_sources += files('cache.c', 'disk.c', 'file.c', 'index.c', 'transfer.c')

@@ -1,0 +1,343 @@
+#include "nfs-offload/fs/writeback.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "dataplane/counter.h"
+#include "dataplane/log.h"
+#include "nfs-offload/cache/cache.h"
+#include "nfs-offload/cache/disk.h"
+#include "nfs-offload/cache/transfer.h"
+#include "nfs-offload/fs/attr.h"
+#include "nfs-offload/fs/identity.h"
+#include "nfs-offload/fs/watch.h"
+
+COUNTER(nfs_writeback_failures, "Write-backs and syncs that failed")
+COUNTER(nfs_disk_syncs, "Files synced")
+
+#define DIRTY_AGE_MAX (4 * SECOND)
+
+/* Few enough to leave workers for clients' calls. */
+enum { FLUSHERS = 2 };
+
+struct flusher {
+	struct job job;
+	/* NULL while it is idle. */
+	struct inode *inode;
+	bool sync;
+	int status;
+};
+
+static struct {
+	pthread_mutex_t lock;
+	/* Each has a reference. */
+	TAILQ_HEAD(, inode) inodes;
+	size_t count;
+	struct flusher flushers[FLUSHERS];
+	atomic_uint running;
+	atomic_bool draining;
+	atomic_int drain_error;
+} dirty = { .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+	    .inodes = TAILQ_HEAD_INITIALIZER(dirty.inodes) };
+
+void writeback_schedule(struct inode *inode)
+{
+	inode->writes++;
+	if (likely(inode->on_dirty_list))
+		return;
+	inode->on_dirty_list = true;
+	inode_get(inode);
+	pthread_mutex_lock(&dirty.lock);
+	inode->dirty_since = core_now();
+	TAILQ_INSERT_TAIL(&dirty.inodes, inode, dirty_link);
+	dirty.count++;
+	pthread_mutex_unlock(&dirty.lock);
+}
+
+/* With the lock, and another reference. */
+static void unschedule_if_done(struct inode *inode)
+{
+	if (inode_is_gone(inode)) {
+		file_cache_clear(&inode->cache);
+		inode->stored_writes = inode->synced_writes = inode->writes;
+	}
+	if (!inode->on_dirty_list || inode->synced_writes != inode->writes)
+		return;
+	inode->on_dirty_list = false;
+	pthread_mutex_lock(&dirty.lock);
+	TAILQ_REMOVE(&dirty.inodes, inode, dirty_link);
+	dirty.count--;
+	pthread_mutex_unlock(&dirty.lock);
+	inode_put(inode);
+}
+
+void writeback_forget(struct inode *inode)
+{
+	inode_lock(inode);
+	if (!inode->busy)
+		unschedule_if_done(inode);
+	inode_unlock(inode);
+}
+
+void writeback_end_turn(struct inode *inode)
+{
+	inode_lock(inode);
+	inode->busy = inode->fenced = false;
+	unschedule_if_done(inode);
+	inode_wake(inode);
+	inode_unlock(inode);
+}
+
+/* With the lock. */
+static void record_failure(struct inode *inode, int error)
+{
+	count(&nfs_writeback_failures);
+	log_event("cannot write inode %" PRIu64 " of device %u:%u: %s", inode->attr.id.inode,
+		  major(inode->attr.id.device), minor(inode->attr.id.device), strerror(-error));
+	file_cache_lose(&inode->cache);
+	inode->error = error == -ENOSPC || error == -EDQUOT || error == -EFBIG ? error : -EIO;
+	inode->write_through = true;
+	dirty.drain_error = error;
+}
+
+/* Returns whether all went well. `open_error` fails every page. */
+static bool store_pages(struct inode *inode, const struct backing_file *file, int open_error,
+			struct outgoing_page *batch, size_t room)
+{
+	bool stored = true;
+	uint64_t next = 0;
+	size_t count;
+
+	inode_lock(inode);
+	/* A writer that keeps extending the file must not keep this turn going. */
+	uint64_t end = RTE_ALIGN_CEIL(file_cache_dirty_end(&inode->cache), PAGE_BYTES) / PAGE_BYTES;
+
+	while ((count = file_cache_collect(&inode->cache, &next, end, batch, room))) {
+		inode_unlock(inode);
+		int error = open_error ?: transfer_out(file, batch, count);
+
+		for (size_t i = 0; open_error && i < count; i++)
+			batch[i].failed = true;
+		inode_lock(inode);
+		if (error)
+			record_failure(inode, error);
+		stored &= !error;
+		file_cache_stored(&inode->cache, batch, count);
+	}
+	inode_unlock(inode);
+	return stored;
+}
+
+/* Gives the file the mtime that clients saw, unless another program has changed it meanwhile. */
+static void settle_times(struct inode *inode, bool stored)
+{
+	watch_catch_up();
+	inode_lock(inode);
+	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, inode->attr.mtime };
+	bool disturbed = inode->disturbed;
+
+	inode_unlock(inode);
+	if (!disturbed)
+		futimens(inode->read_fd, times);
+	inode_lock(inode);
+	/* Pages that were dirty when the other program wrote may be older than its bytes. */
+	if (inode->disturbed || !inode->watched)
+		file_cache_invalidate(&inode->cache, 0, UINT64_MAX);
+	inode_look(inode, stored ? CHANGED_BY_WRITEBACK : CHANGED_BY_US);
+	inode->own_change = false;
+	inode->mtime_pending = inode->cache.dirty_pages;
+	inode->write_through &= !stored;
+	inode_unlock(inode);
+}
+
+static bool passes_soon(int error)
+{
+	return !dirty.draining &&
+	       (error == -EAGAIN || error == -EMFILE || error == -ENFILE || error == -ENOMEM);
+}
+
+static int store_through(struct inode *inode, const struct backing_file *file, int open_error,
+			 size_t room)
+{
+	struct outgoing_page *batch = reallocarray(NULL, room, sizeof(*batch));
+
+	if (!batch)
+		return -EAGAIN;
+	inode_refresh(inode);
+	inode_lock(inode);
+	uint64_t writes = inode->writes;
+	uint32_t owner = inode->attr.uid;
+	bool keep_set_id = !inode->user_wrote;
+
+	inode->own_change = true;
+	inode->disturbed = inode->user_wrote = false;
+	inode_unlock(inode);
+
+	open_error = open_error ?: identity_assume_writer(owner, keep_set_id);
+	bool stored = store_pages(inode, file, open_error, batch, room);
+
+	identity_restore();
+	settle_times(inode, stored);
+	inode->stored_writes = writes;
+	free(batch);
+	return 0;
+}
+
+int writeback_store(struct inode *inode)
+{
+	inode_lock(inode);
+	size_t pages = inode->cache.dirty_pages;
+	int view = inode->writer_fd;
+	bool direct = inode->has_direct_io && inode->attr.size >= PAGE_BYTES;
+
+	if (!pages)
+		inode->stored_writes = inode->writes;
+	inode_unlock(inode);
+	if (!pages)
+		return 0;
+
+	int read_fd = inode_read_fd(inode);
+	/* Closed again at once, because a file that is open for writing cannot be run. */
+	struct backing_file file = { read_fd < 0 ? read_fd : reopen(view, O_WRONLY), -1 };
+
+	if (passes_soon(file.buffered))
+		return -EAGAIN;
+	if (direct)
+		file.direct = reopen(view, O_WRONLY | O_DIRECT);
+	watch_add(inode, read_fd);
+	/* Small batches in a small cache, so that writers get room while the rest is written. */
+	size_t room = MIN(MIN(pages, cache_page_count() / 4), (size_t)TRANSFER_PAGES_MAX);
+	int status = store_through(inode, &file, MIN(file.buffered, 0), room);
+
+	if (file.direct >= 0)
+		close(file.direct);
+	if (file.buffered >= 0)
+		close(file.buffered);
+	return status;
+}
+
+int writeback_sync(struct inode *inode)
+{
+	/* This descriptor was open before the pages were written, so it misses none of their
+	 * errors. */
+	int fd = inode_read_fd(inode);
+
+	if (passes_soon(fd))
+		return -EAGAIN;
+	int status = fd < 0 ? fd : disk->sync(fd);
+
+	count(&nfs_disk_syncs);
+	inode_lock(inode);
+	if (status) {
+		/* A later sync that succeeds proves nothing, so clients must send it all again. */
+		record_failure(inode, status);
+		status = inode->error;
+		file_cache_invalidate(&inode->cache, 0, UINT64_MAX);
+		inode_look(inode, CHANGED_BY_US);
+	}
+	inode->synced_writes = inode->stored_writes;
+	inode_unlock(inode);
+	return status;
+}
+
+static void flush(struct job *job)
+{
+	struct flusher *flusher = container_of(job, struct flusher, job);
+
+	flusher->status = writeback_store(flusher->inode);
+	if (flusher->status == 0 && flusher->sync)
+		flusher->status = writeback_sync(flusher->inode);
+	writeback_end_turn(flusher->inode);
+	inode_put(flusher->inode);
+}
+
+static void flushed(struct job *job)
+{
+	struct flusher *flusher = container_of(job, struct flusher, job);
+	bool go_on = flusher->status != -EAGAIN;
+
+	pthread_mutex_lock(&dirty.lock);
+	flusher->inode = NULL;
+	pthread_mutex_unlock(&dirty.lock);
+	if (go_on)
+		writeback_kick();
+	dirty.running--;
+}
+
+/* With the list's lock. Takes the turn of an inode that needs it, for an idle flusher. */
+static bool assign(struct flusher *flusher)
+{
+	/* Dirty files cannot be closed, so they must not use up the descriptors. */
+	bool crowded = dirty.count > inodes_descriptor_budget() / 8;
+	bool short_of_pages = cache_is_short();
+	struct inode *inode;
+
+	TAILQ_FOREACH(inode, &dirty.inodes, dirty_link) {
+		bool due = dirty.draining || crowded ||
+			   core_now() >= inode->dirty_since + DIRTY_AGE_MAX;
+
+		if ((!due && !short_of_pages) || pthread_mutex_trylock(&inode->cache.index.lock))
+			continue;
+		bool taken = !inode->busy && (due || inode->cache.dirty_pages);
+
+		if (taken) {
+			inode->busy = true;
+			inode_get(inode);
+		}
+		inode_unlock(inode);
+		if (!taken)
+			continue;
+		if (due)
+			inode->dirty_since = core_now();
+		TAILQ_REMOVE(&dirty.inodes, inode, dirty_link);
+		TAILQ_INSERT_TAIL(&dirty.inodes, inode, dirty_link);
+		*flusher = (struct flusher){ .inode = inode, .sync = due };
+		return true;
+	}
+	return false;
+}
+
+void writeback_kick(void)
+{
+	pthread_mutex_lock(&dirty.lock);
+	for (struct flusher *flusher = dirty.flushers; flusher < &dirty.flushers[FLUSHERS];
+	     flusher++) {
+		if (flusher->inode)
+			continue;
+		if (!assign(flusher))
+			break;
+		dirty.running++;
+		job_submit(&flusher->job, flush, flushed);
+	}
+	pthread_mutex_unlock(&dirty.lock);
+}
+
+void writeback_nudge(void)
+{
+	if (!dirty.running)
+		writeback_kick();
+}
+
+void writeback_set_draining(bool draining)
+{
+	dirty.drain_error = 0;
+	dirty.draining = draining;
+}
+
+bool writeback_is_idle(void)
+{
+	pthread_mutex_lock(&dirty.lock);
+	bool idle = !dirty.count && !dirty.running;
+
+	pthread_mutex_unlock(&dirty.lock);
+	return idle;
+}
+
+int writeback_drain_error(void)
+{
+	return dirty.drain_error;
+}

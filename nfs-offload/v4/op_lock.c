@@ -1,10 +1,13 @@
 /* Byte-range locks (RFC 5661, 18.10 to 18.12), and the operations on bare stateids. */
 #include <errno.h>
 
+#include "dataplane/counter.h"
 #include "dataplane/log.h"
 #include "nfs-offload/v4/steps.h"
 
 enum { READ_LT = 1, WRITE_LT, READW_LT, WRITEW_LT };
+
+COUNTER(nfs4_lock_waits, "NFSv4 LOCKs that were denied and asked to be told when to try again")
 
 static uint32_t get_type(struct xdr_in *in)
 {
@@ -124,6 +127,7 @@ static enum nfs4_status acquire(struct compound *c, struct nfs4_lock *lock)
 	if (args->type >= READW_LT) {
 		lock->waiter.span = span_of(args);
 		lock_wait(&lock->waiter);
+		count(&nfs4_lock_waits);
 	}
 	return put_denied(c, &conflict);
 }

@@ -1,30 +1,15 @@
 """A small NFSv4.1 client over TCP, for saying what Linux never would."""
 
-import contextlib
-import ctypes
 import itertools
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import nfs4_ops as op
-import pytest
-from nfs4_ops import Reader, Status, opaque, u32
+from nfs4_ops import Reader, Status
+from rpc_client import LAST_FRAGMENT, opaque, u32
 
-CLONE_NEWNET = 0x40000000
-LAST_FRAGMENT = 1 << 31
 SETATTR = 34
 names = itertools.count()
-
-
-def socket_in(namespace):
-    """A socket stays in the namespace of the thread that made it."""
-    def make():
-        with open(f"/run/netns/{namespace.name}") as file:
-            assert ctypes.CDLL(None).setns(file.fileno(), CLONE_NEWNET) == 0
-        return socket.socket()
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(make).result()
 
 
 class Reply(NamedTuple):
@@ -35,7 +20,7 @@ class Reply(NamedTuple):
 
 class Connection:
     def __init__(self, namespace, ip):
-        self.socket = socket_in(namespace)
+        self.socket = namespace.socket()
         self.socket.settimeout(20)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.connect((ip, 2049))
@@ -67,7 +52,7 @@ class Connection:
             xid, is_reply, message = self._read()
             if is_reply:
                 assert message.take(12) == bytes(12), "the call was denied"
-                return message.u32(), message.data[message.at:]
+                return message.u32(), message.data
             self._callbacks.append((xid, message))
 
     def receive(self, ops):
@@ -86,7 +71,7 @@ class Connection:
             elif code == SETATTR:
                 assert reader.bitmap() == []
         if count <= len(ops):
-            assert (last, reader.at) == (status, len(body))
+            assert (last, reader.data) == (status, b"")
         return Reply(status, results, body)
 
     def compound(self, *ops, **header):
@@ -101,7 +86,7 @@ class Connection:
             flavor=Reader.u32, credentials=Reader.opaque, verifier=8, tag=Reader.opaque,
             minor=Reader.u32, ident=4, head=8, session=16, number=Reader.u32, slots=16,
             code=Reader.u32, handle=Reader.opaque, client=Reader.u64, owner=Reader.text)(message)
-        assert (notice.head, notice.code, message.at) == (u32(2, 11), 13, len(message.data))
+        assert (notice.head, notice.code, message.data) == (u32(2, 11), 13, b"")
         answer = (u32(xid, 1, 0, 0, 0, 0, 0, 0, 2, 11, 0) + notice.session
                   + u32(notice.number, 0, 0, 0, 13, 0))
         self.socket.sendall(u32(LAST_FRAGMENT | len(answer)) + answer)
@@ -158,11 +143,3 @@ class Client:
                           op.GETFH)
         *_, opened, handle = succeeded(reply)
         return op.putfh(handle), opened.stateid
-
-
-@pytest.fixture
-def connect(host):
-    """Makes connections to a daemon, from the host station."""
-    with contextlib.ExitStack() as connections:
-        yield lambda server, ip=None: connections.enter_context(
-            contextlib.closing(Connection(host, ip or server.ip)))

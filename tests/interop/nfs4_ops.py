@@ -1,9 +1,11 @@
 """NFSv4.1 and 4.2 operations on the wire, written from the RFCs and not from the server."""
 
 import enum
-import struct
 from types import SimpleNamespace
 from typing import Any, Callable, NamedTuple
+
+import rpc_client
+from rpc_client import opaque, u32, u64
 
 Status = enum.IntEnum("Status", dict(
     OK=0, PERM=1, NOENT=2, IO=5, NXIO=6, ACCESS=13, EXIST=17, XDEV=18, NOTDIR=20, ISDIR=21,
@@ -29,38 +31,7 @@ CURRENT = b"\0\0\0\1" + bytes(12)
 BYPASS = b"\xff" * 16
 
 
-def u32(*values):
-    return struct.pack(f">{len(values)}I", *values)
-
-
-def u64(*values):
-    return struct.pack(f">{len(values)}Q", *values)
-
-
-def opaque(data):
-    data = data.encode() if isinstance(data, str) else data
-    return u32(len(data)) + data + bytes(-len(data) % 4)
-
-
-class Reader:
-    def __init__(self, data):
-        self.data = data
-        self.at = 0
-
-    def take(self, length):
-        start, self.at = self.at, self.at + length + -length % 4
-        assert self.at <= len(self.data), "the reply is cut short"
-        return self.data[start:start + length]
-
-    def u32(self):
-        return int.from_bytes(self.take(4), "big")
-
-    def u64(self):
-        return int.from_bytes(self.take(8), "big")
-
-    def opaque(self):
-        return self.take(self.u32())
-
+class Reader(rpc_client.Reader):
     def text(self):
         return self.opaque().decode()
 
@@ -84,7 +55,7 @@ class Reader:
         numbers, values = self.bitmap(), Reader(self.opaque())
         found = {name: parse(values) for name, (number, parse, _) in ATTRIBUTES.items()
                  if number in numbers}
-        assert values.at == len(values.data) and len(found) == len(numbers)
+        assert not values.data and len(found) == len(numbers)
         return SimpleNamespace(**found)
 
 

@@ -1,0 +1,248 @@
+/* rnic-load: the control core takes all clients through the phases together, and reports each. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "bench/load/client.h"
+#include "bench/load/pattern.h"
+#include "dataplane/cores.h"
+#include "dataplane/log.h"
+#include "nfs-offload/rpc/server.h"
+#include "roce/roce.h"
+
+#define LINK_POLL (5 * MILLISECOND)
+
+static struct client *clients;
+static unsigned int clients_busy;
+static struct handle export;
+
+static const struct phase *const *phase;
+static uint32_t rounds_done;
+static uint64_t phase_start, server_cpu_start;
+static clockid_t server_clock;
+
+static struct timer ticker;
+/* As of the last tick. */
+static struct {
+	uint64_t operations, bytes, time, last_movement;
+} seen;
+
+static uint64_t server_cpu(void)
+{
+	struct timespec used = { 0 };
+
+	if (settings.server_pid)
+		clock_gettime(server_clock, &used);
+	return (uint64_t)used.tv_sec * SECOND + (uint64_t)used.tv_nsec;
+}
+
+static void finish(void)
+{
+	timer_cancel(&ticker);
+	if (!atomic_exchange(&load_finished, true))
+		rpc_stop(cores_stop);
+}
+
+static void tick(struct timer *timer)
+{
+	double seconds = (double)(core_now() - seen.time) / SECOND;
+	uint64_t operations = 0, bytes = 0;
+
+	for (unsigned int i = 0; i < settings.connections; i++) {
+		operations += clients[i].tally.operations;
+		bytes += clients[i].tally.bytes;
+	}
+	if (settings.progress && phase && (*phase)->name)
+		fprintf(stderr, "  %s: %.0f s, %.2f Gb/s, %.0f ops/s\n", (*phase)->name,
+			(double)(core_now() - phase_start) / SECOND,
+			(double)(bytes - seen.bytes) * 8 / seconds / 1e9,
+			(double)(operations - seen.operations) / seconds);
+	if (operations != seen.operations)
+		seen.last_movement = core_now();
+	seen.operations = operations;
+	seen.bytes = bytes;
+	seen.time = core_now();
+	if (core_now() - seen.last_movement < settings.patience) {
+		timer_arm(timer, SECOND, tick);
+		return;
+	}
+	load_fail("%s has not answered within --timeout", endpoint_text(&settings.server).text);
+	finish();
+}
+
+static void restart_ticker(void)
+{
+	seen.operations = 0;
+	seen.bytes = 0;
+	seen.time = core_now();
+	seen.last_movement = core_now();
+	timer_arm(&ticker, SECOND, tick);
+}
+
+static void on_phase_done(struct task *task);
+
+static void start_phase(void)
+{
+	while (*phase && (*phase)->timed && (!settings.duration || load_interrupted))
+		phase++;
+	if (!*phase || load_failed) {
+		finish();
+		return;
+	}
+	restart_ticker();
+	server_cpu_start = server_cpu();
+	phase_start = clock_now();
+	clients_busy = settings.connections;
+	for (unsigned int i = 0; i < settings.connections; i++) {
+		memset(&clients[i].tally, 0, sizeof(clients[i].tally));
+		client_run(&clients[i], *phase, on_phase_done);
+	}
+}
+
+static void report_phase(void)
+{
+	uint64_t elapsed = clock_now() - phase_start, cpu = server_cpu() - server_cpu_start;
+	struct tally sum = { 0 };
+
+	for (unsigned int i = 0; i < settings.connections; i++)
+		tally_add(&sum, &clients[i].tally);
+	if (sum.operations)
+		tally_report(&sum, (*phase)->name, elapsed, cpu);
+}
+
+static void on_phase_done(struct task *task)
+{
+	(void)task;
+	if (--clients_busy)
+		return;
+	if ((*phase)->name && !load_failed)
+		report_phase();
+	if (!(*phase)->timed || ++rounds_done == settings.rounds)
+		phase++;
+	start_phase();
+}
+
+static void on_connected(struct task *task)
+{
+	(void)task;
+	if (--clients_busy)
+		return;
+	phase = phases_for_settings();
+	start_phase();
+}
+
+static void connect_clients(void)
+{
+	if (load_failed) {
+		finish();
+		return;
+	}
+	clients_busy = settings.connections;
+	for (unsigned int i = 0; i < settings.connections; i++) {
+		clients[i].export = export;
+		client_connect(&clients[i], on_connected);
+	}
+}
+
+/* What is sent before the link is up would be repeated only a second later. */
+static void await_link(struct timer *timer)
+{
+	struct in6_addr source;
+	const struct port *port =
+		settings.eal_count ? port_toward(&settings.server.ip, &source) : NULL;
+
+	if (load_finished)
+		return;
+	if (port && !port->link_up)
+		timer_arm(timer, LINK_POLL, await_link);
+	else if (settings.version == 3)
+		mount_export(&export, connect_clients);
+	else
+		connect_clients();
+}
+
+/* The first signal ends the load and tidies up; a second one does not wait. */
+static void on_signal(int number)
+{
+	(void)number;
+	if (!atomic_exchange(&load_interrupted, true) && phase)
+		return;
+	load_fail("interrupted");
+	finish();
+}
+
+static void take_own_credentials(void)
+{
+	gid_t groups[RPC_GROUPS_MAX];
+	int group_count = getgroups(RPC_GROUPS_MAX, groups);
+
+	own_credentials = (struct rpc_credentials){ RPC_AUTH_SYS, geteuid(), getegid(), 0, { 0 } };
+	for (int i = 0; i < group_count; i++)
+		own_credentials.groups[own_credentials.group_count++] = groups[i];
+}
+
+static int prepare_clients(void)
+{
+	if (settings.server_pid && clock_getcpuclockid(settings.server_pid, &server_clock))
+		return error_set("--server-pid: there is no process %d", settings.server_pid);
+	if (pattern_create(settings.block, settings.transport == RPC_RDMA))
+		return -1;
+	clients = calloc(settings.connections, sizeof(*clients));
+	if (!clients)
+		return error_set("no memory for %u connections", settings.connections);
+	for (unsigned int i = 0; i < settings.connections; i++)
+		if (client_prepare(&clients[i], i))
+			return -1;
+	take_own_credentials();
+	return 0;
+}
+
+static void run(void)
+{
+	static struct timer link_timer;
+
+	if (rpc_start() || prepare_clients()) {
+		load_fail("%s", error_text());
+	} else {
+		launch_on_signal(on_signal);
+		restart_ticker();
+		timer_arm(&link_timer, 0, await_link);
+		if (settings.eal_count)
+			cores_run(true);
+		else
+			core_run(control_core(), UINT64_MAX);
+	}
+	rpc_free();
+}
+
+int main(int count, char **arguments)
+{
+	if (settings_parse(count, arguments)) {
+		load_fail("%s", error_text());
+		return 2;
+	}
+	if (settings.eal_count) {
+		if (launch_start(settings.eal_count, settings.eal_arguments, &settings.launch) ||
+		    roce_start()) {
+			load_fail("%s", error_text());
+		} else {
+			run();
+			roce_stop();
+		}
+		pattern_destroy();
+		launch_stop();
+	} else {
+		if (cores_create(0))
+			load_fail("%s", error_text());
+		else
+			run();
+		pattern_destroy();
+		cores_destroy();
+	}
+	for (unsigned int i = 0; clients && i < settings.connections; i++)
+		client_release(&clients[i]);
+	free(clients);
+	return load_failed ? EXIT_FAILURE : load_interrupted ? 128 + SIGINT : EXIT_SUCCESS;
+}

@@ -1,0 +1,35 @@
+/* What the command line asks for. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "dataplane/launch.h"
+#include "nfs-offload/rpc/rpc.h"
+
+enum work { WORK_IO, WORK_STAT, WORK_LIST, WORK_CREATE };
+
+struct settings {
+	/* With none, only the kernel's network is used. */
+	int eal_count;
+	char **eal_arguments;
+	struct launch_options launch;
+
+	enum rpc_transport transport;
+	struct endpoint server;
+	/* 0: ask the portmapper. */
+	uint16_t mount_port;
+	const char *path, *name;
+	unsigned int version;
+
+	enum work work;
+	uint32_t block, depth, connections, read_percent, rounds, files;
+	uint64_t size, duration, patience;
+	bool random, stable, keep, json, progress;
+	/* 0: none. */
+	pid_t server_pid;
+};
+
+extern struct settings settings;
+
+/* Returns 0, or -1 with an error. Exits after --help. */
+int settings_parse(int count, char **arguments);

@@ -1,0 +1,126 @@
+"""The NFS servers under test, each on one CPU with a tmpfs export, and rnic-load against them."""
+
+import contextlib
+import json
+import statistics
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Iterator
+
+from lab.daemon import OPEN_TO_ALL, Rnicd
+from lab.network import BRIDGE_MTU, Host, Namespace, Network
+from lab.process import end, wait_until
+from rows import CLIENT_CPU, SERVER_CPU, Plan, pinned
+
+AF_PACKET = "net_af_packet0,iface={},blocksz=36864,framesz=9216,framecnt=1024"
+MEMIF = "net_memif0,role={},socket={},socket-abstract=no,bsize=4352,rsize=9"
+
+GANESHA_CONFIGURATION = """
+NFS_CORE_PARAM {{ Protocols = 3; Enable_NLM = false; Enable_RQUOTA = false; }}
+NFS_KRB5 {{ Active_krb5 = false; }}
+NFSV4 {{ Graceless = true; RecoveryRoot = /run; }}
+EXPORT {{ Export_Id = 1; Path = {folder}; Pseudo = /export; Protocols = 3; Access_Type = RW;
+          Squash = No_Root_Squash; SecType = sys; FSAL {{ Name = VFS; }} }}
+"""
+
+# rpcbind's socket and lock are in /run, so it gets one of its own.
+GANESHA_START = """
+mount -t tmpfs tmpfs /run
+mkdir /run/rpcbind
+rpcbind -f &
+until rpcinfo -p 127.0.0.1 >/dev/null 2>&1; do sleep 0.05; done
+exec ganesha.nfsd -F -f "$1" -L "$2" -p /run/ganesha.pid
+"""
+
+
+@dataclass(frozen=True)
+class Result:
+    """Medians over the rounds. The rates are per second of the server's CPU time."""
+
+    gigabits: float
+    operations: float
+    latency: float
+
+
+@dataclass(frozen=True)
+class Target:
+    """A running server, and how rnic-load reaches it."""
+
+    client: Namespace
+    arguments: list[Any]
+    source: str
+    pid: int
+
+    def load(self, plan: Plan, options: str) -> Result:
+        output = self.client.run(
+            pinned(CLIENT_CPU, ["rnic-load", *self.arguments, "--json", "--server-pid", self.pid,
+                                "--rounds", plan.rounds, "--seconds", plan.seconds,
+                                *options.split(), self.source]),
+            timeout=120 + 2 * plan.rounds * plan.seconds)
+        phases = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+        rounds = [phase for phase in phases if phase["phase"] == "run"]
+        return Result(
+            statistics.median(r["bytes"] * 8e-9 / r["server_cpu_seconds"] for r in rounds),
+            statistics.median(r["operations"] / r["server_cpu_seconds"] for r in rounds),
+            statistics.median(r["latency_us"]["p50"] for r in rounds))
+
+
+def eal(cpu: int, mebibytes: int, port: str) -> list[str]:
+    return ["-l", str(cpu), "--no-pci", "--no-huge", "-m", str(mebibytes), "--no-shconf",
+            "--vdev", port]
+
+
+def memory_folder() -> tempfile.TemporaryDirectory:
+    return tempfile.TemporaryDirectory(prefix="rnicd-bench-", dir="/dev/shm")
+
+
+class PinnedRnicd(Rnicd):
+    @property
+    def command(self) -> list[str]:
+        return pinned(SERVER_CPU, super().command)
+
+
+@contextlib.contextmanager
+def rnicd(network: Network, link: str, cache: int = 1024) -> Iterator[Target]:
+    """`link` is memif or veth for RoCE, or tcp for the kernel's TCP on a veth. `cache` is in MiB."""
+    with memory_folder() as folder, contextlib.ExitStack() as stack:
+        options = ["--cache", f"{cache}M", "--export", f"{folder} {OPEN_TO_ALL}"]
+        server = stack.enter_context(contextlib.closing(PinnedRnicd(network, None, options)))
+        client = stack.enter_context(
+            contextlib.closing(Host(network) if link == "tcp" else Namespace()))
+        server_port, client_port = AF_PACKET.format("veth0"), AF_PACKET.format("eth0")
+        if link == "memif":
+            server_port, client_port = (MEMIF.format(role, server.scratch / "memif")
+                                        for role in ("server", "client"))
+        elif link == "veth":
+            network.plug(client, "eth0", BRIDGE_MTU)
+        arguments = ["--tcp"] if link == "tcp" else [
+            *eal(CLIENT_CPU, 256, client_port), "--", "--mtu", BRIDGE_MTU,
+            "--addr", network.new_address().cidrs[0]]
+        server.eal = eal(SERVER_CPU, cache + 256, server_port)
+        server.launch()
+        yield Target(client, arguments, f"{server.ip}:{folder}", server.process.pid)
+
+
+@contextlib.contextmanager
+def ganesha(network: Network, link: str) -> Iterator[Target]:
+    """`link` is loopback, Ganesha's fastest, or veth for the same cabling as rnicd's."""
+    with memory_folder() as scratch, contextlib.ExitStack() as stack:
+        server = stack.enter_context(contextlib.closing(Host(network)))
+        client = server if link == "loopback" else stack.enter_context(
+            contextlib.closing(Host(network)))
+        folder, configuration, log = (Path(scratch, name) for name in ("export", "conf", "log"))
+        folder.mkdir()
+        log.touch()
+        configuration.write_text(GANESHA_CONFIGURATION.format(folder=folder))
+        # In a PID namespace of its own, rpcbind ends with Ganesha.
+        process = server.start(
+            pinned(SERVER_CPU, ["unshare", "--mount", "--pid", "--kill-child", "bash", "-ec",
+                                GANESHA_START, "-", configuration, log]),
+            stdout=subprocess.DEVNULL)
+        stack.callback(end, process, timeout=0)
+        wait_until(lambda: "NFS SERVER INITIALIZED" in log.read_text(), "Ganesha to serve")
+        pid = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+        yield Target(client, ["--tcp"], f"{server.ip}:{folder}", pid)

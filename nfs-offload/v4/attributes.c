@@ -5,7 +5,7 @@
 #include "nfs-offload/v4/pseudo.h"
 
 enum { WORD_BITS = 32, WORDS = 3, UNKNOWN_BIT = 127 };
-enum { SET_TO_CLIENT_TIME4 = 1, ID_DIGITS_MAX = 10 };
+enum { SET_TO_CLIENT_TIME4 = 1, CHANGE_TYPE_IS_TIME_METADATA = 3, ID_DIGITS_MAX = 10 };
 
 #define TRUE_ATTRS                                                                                 \
 	(ATTR(LINK_SUPPORT) | ATTR(SYMLINK_SUPPORT) | ATTR(CANSETTIME) | ATTR(CASE_PRESERVING) |   \
@@ -21,8 +21,10 @@ enum { SET_TO_CLIENT_TIME4 = 1, ID_DIGITS_MAX = 10 };
 #define SERVER_ATTRS                                                                               \
 	(ATTR(SUPPORTED_ATTRS) | ATTR(LEASE_TIME) | ATTR(RDATTR_ERROR) | ATTR(FILEHANDLE) |        \
 	 ATTR(FS_LOCATIONS) | ATTR(MAXFILESIZE) | ATTR(MAXREAD) | ATTR(MAXWRITE) |                 \
-	 ATTR(TIME_DELTA) | ATTR(SUPPATTR_EXCLCREAT) | ATTR(CLONE_BLKSIZE))
-#define MINOR_2_ATTRS (ATTR(CLONE_BLKSIZE) | ATTR(MODE_UMASK) | ATTR(XATTR_SUPPORT))
+	 ATTR(TIME_DELTA) | ATTR(SUPPATTR_EXCLCREAT) | ATTR(CLONE_BLKSIZE) |                       \
+	 ATTR(CHANGE_ATTR_TYPE))
+#define MINOR_2_ATTRS                                                                              \
+	(ATTR(CHANGE_ATTR_TYPE) | ATTR(CLONE_BLKSIZE) | ATTR(MODE_UMASK) | ATTR(XATTR_SUPPORT))
 
 attribute_set nfs4_supported_attributes(uint32_t minor_version)
 {
@@ -143,6 +145,8 @@ static void put_other_attribute(struct xdr_out *out, unsigned int number,
 		return xdr_put_u64(out, FS_IO_MAX);
 	case FATTR4_TIME_DELTA:
 		return put_time(out, (struct timespec){ .tv_nsec = 1 });
+	case FATTR4_CHANGE_ATTR_TYPE:
+		return xdr_put_u32(out, CHANGE_TYPE_IS_TIME_METADATA);
 	case FATTR4_CLONE_BLKSIZE:
 		return xdr_put_u32(out, PAGE_BYTES);
 	case FATTR4_FILES_AVAIL:

@@ -1,0 +1,1 @@
+executable('rdma-caller', 'rdma_caller.c', dependencies: nfs_offload)

@@ -65,6 +65,12 @@ static void wake(struct core *core)
 		eventfd_write(core->doorbell.fd, 1);
 }
 
+void core_wake(struct core *core)
+{
+	atomic_thread_fence(memory_order_seq_cst);
+	wake(core);
+}
+
 void core_post(struct core *core, struct task *task, void (*run)(struct task *))
 {
 	task->run = run;

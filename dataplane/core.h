@@ -72,6 +72,9 @@ static inline uint64_t core_now(void)
  */
 void core_post(struct core *core, struct task *task, void (*run)(struct task *));
 
+/* Any thread: ends the core's sleep, after work was left where one of its pollers looks. */
+void core_wake(struct core *core);
+
 /* The rest act on the calling core. */
 void core_add_poller(struct poller *poller);
 void core_remove_poller(struct poller *poller);

@@ -15,6 +15,8 @@
 #define POLL_CORE_SPIN (300 * MICROSECOND)
 #define OTHER_CORE_SPIN (20 * MICROSECOND)
 
+enum { SETTLE_ROUNDS = 1000 };
+
 struct side_core {
 	struct core *core;
 	pthread_t thread;
@@ -63,6 +65,21 @@ static int run_poll_core(void *core)
 	return 0;
 }
 
+/* Runs what the cores had posted to each other when they stopped. */
+static void settle(void)
+{
+	bool worked = true;
+
+	for (unsigned int round = 0; worked && round < SETTLE_ROUNDS; round++) {
+		worked = false;
+		for (unsigned int i = 0; i < poller_count; i++)
+			worked |= core_step(pollers[i], clock_now());
+		for (unsigned int i = 0; i < side_count; i++)
+			worked |= core_step(sides[i].core, clock_now());
+		worked |= core_step(control, clock_now());
+	}
+}
+
 void cores_run(bool spin)
 {
 	bool alone = pollers[0] == control;
@@ -81,6 +98,7 @@ void cores_run(bool spin)
 		core_stop(sides[i].core);
 		pthread_join(sides[i].thread, NULL);
 	}
+	settle();
 }
 
 void cores_stop(void)

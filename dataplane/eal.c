@@ -154,8 +154,13 @@ size_t eal_memory_available(int numa_node)
 	return bytes;
 }
 
-void eal_memory_collapse(void *start, size_t bytes)
+void eal_memory_settle(void *start, size_t bytes)
 {
-	if (!rte_eal_has_hugepages())
-		madvise(start, bytes, MADV_COLLAPSE);
+	char *first = RTE_PTR_ALIGN_FLOOR(start, RTE_PGSIZE_2M);
+	char *end = RTE_PTR_ALIGN_CEIL((char *)start + bytes, RTE_PGSIZE_2M);
+
+	if (rte_eal_has_hugepages())
+		return;
+	madvise(RTE_PTR_ALIGN_FLOOR(start, RTE_PGSIZE_4K), bytes, MADV_POPULATE_WRITE);
+	madvise(first, end - first, MADV_COLLAPSE);
 }

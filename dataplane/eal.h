@@ -11,5 +11,8 @@ const char *eal_last_complaint(void);
 
 /* What the EAL holds free on `numa_node` (-1: all), plus half the hugepages that it could add. */
 size_t eal_memory_available(int numa_node);
-/* Under --no-huge, asks the kernel to back this range with transparent huge pages. */
-void eal_memory_collapse(void *start, size_t bytes);
+/*
+ * Under --no-huge, faults this range in and asks for transparent huge pages. The EAL has already
+ * touched real hugepages, so that a shortage cannot show as SIGBUS under load.
+ */
+void eal_memory_settle(void *start, size_t bytes);

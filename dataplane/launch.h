@@ -29,6 +29,8 @@ bool parse_size(const char *text, uint64_t *bytes);
  * `cores_run`. Returns 0, or -1 with an error. Call `launch_stop` either way.
  */
 int launch_start(int eal_count, char **eal_arguments, const struct launch_options *options);
+/* Frames refer to slab pages until the ports are closed, so call this before destroying a slab. */
+void launch_close_ports(void);
 void launch_stop(void);
 
 /* Calls `handler` on the control core for SIGINT, SIGTERM and SIGHUP. */

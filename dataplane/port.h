@@ -6,7 +6,7 @@
 
 #include "dataplane/address.h"
 
-enum { PORTS_MAX = 8, PORT_ADDRESSES_MAX = 32 };
+enum { PORTS_MAX = 8, PORT_ADDRESSES_MAX = 32, LINK_MTU_MIN = 576, LINK_MTU_MAX = 9216 };
 
 struct port_address {
 	bool used;
@@ -22,7 +22,7 @@ struct port {
 	const char *device_name, *driver_name;
 	/* The netdev's index. */
 	unsigned int ifindex;
-	struct ether_addr mac;
+	_Alignas(2) struct ether_addr mac;
 	unsigned int mtu;
 	/* -1 if unknown. */
 	int numa_node;

@@ -138,8 +138,6 @@ uint64_t page_iova(const struct page *page)
 static void add_chunk(struct slab *slab, uint8_t *chunk, size_t bytes, size_t *added)
 {
 	slab->chunks[slab->chunk_count++] = chunk;
-	/* Fault it in now: a shortage must not show as SIGBUS under load. */
-	madvise(chunk, bytes, MADV_POPULATE_WRITE);
 	for (size_t offset = 0; offset < bytes; offset += PAGE_BYTES, ++*added) {
 		struct page *page = slab_page(slab, *added);
 
@@ -150,7 +148,7 @@ static void add_chunk(struct slab *slab, uint8_t *chunk, size_t bytes, size_t *a
 		/* Pages leave in rising order at first, which the CPU's prefetcher likes. */
 		slab->shared.pages[slab->page_count - 1 - *added] = page;
 	}
-	eal_memory_collapse(chunk, bytes);
+	eal_memory_settle(chunk, bytes);
 }
 
 static int add_pages(struct slab *slab, int numa_node)

@@ -1,0 +1,214 @@
+#include "dataplane/launch.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <rte_ethdev.h>
+#include <sodium/core.h>
+
+#include "dataplane/cores.h"
+#include "dataplane/eal.h"
+#include "dataplane/lane.h"
+#include "dataplane/log.h"
+#include "dataplane/mirror.h"
+#include "dataplane/netdev.h"
+#include "dataplane/netlink.h"
+#include "dataplane/route.h"
+#include "dataplane/shared_interface.h"
+#include "dataplane/timer.h"
+#include "dataplane/worker.h"
+
+/* They mostly wait for the disk, so there are more of them than CPUs. */
+enum { WORKERS = 16 };
+
+#define LINK_CHECK_INTERVAL (250 * MILLISECOND)
+
+static struct watch signals = { .fd = -1 };
+static void (*signal_handler)(int signal);
+static struct timer link_check;
+
+bool parse_size(const char *text, uint64_t *bytes)
+{
+	static const char units[] = "kmgt";
+	char *end;
+	unsigned int shift = 0;
+
+	errno = 0;
+
+	uint64_t number = strtoull(text, &end, 10);
+
+	end += *end == ' ';
+	if (*end && strchr(units, tolower((unsigned char)*end))) {
+		shift = 10 * (strchr(units, tolower((unsigned char)*end++)) - units + 1);
+		end += strcasecmp(end, "ib") == 0 || strcasecmp(end, "i") == 0;
+	}
+	*bytes = number << shift;
+	return isdigit((unsigned char)text[0]) && errno == 0 && *bytes >> shift == number &&
+	       (!*end || strcasecmp(end, "b") == 0);
+}
+
+int launch_parse_address(struct launch_options *options, const char *text)
+{
+	const char *equals = strchr(text, '='), *cidr = equals ? equals + 1 : text;
+
+	if (options->address_count == RTE_DIM(options->addresses))
+		return error_set("more than %zu --addr options", RTE_DIM(options->addresses));
+
+	struct launch_address *address = &options->addresses[options->address_count++];
+
+	snprintf(address->port, sizeof(address->port), "%.*s", equals ? (int)(equals - text) : 0,
+		 text);
+	if (!strchr(cidr, '/') || !cidr_parse(cidr, &address->cidr) ||
+	    ip_is_any(&address->cidr.ip) || ip_is_multicast(&address->cidr.ip))
+		return error_set(
+			"--addr '%s' is not an address with its prefix length: write it like "
+			"10.1.0.5/24 or fd00::5/64",
+			text);
+	return 0;
+}
+
+int launch_parse_mtu(struct launch_options *options, const char *text)
+{
+	char *end;
+	unsigned long mtu = strtoul(text, &end, 10);
+
+	if (*end || mtu < LINK_MTU_MIN || mtu > LINK_MTU_MAX)
+		return error_set(
+			"--mtu '%s' is not a number from %d to %d: 1500 and 9000 are usual", text,
+			LINK_MTU_MIN, LINK_MTU_MAX);
+	options->mtu = mtu;
+	return 0;
+}
+
+static void read_signal(struct watch *watch, uint32_t events __rte_unused)
+{
+	struct signalfd_siginfo signal;
+
+	if (read(watch->fd, &signal, sizeof(signal)) == sizeof(signal))
+		signal_handler((int)signal.ssi_signo);
+}
+
+void launch_on_signal(void (*handler)(int signal))
+{
+	signal_handler = handler;
+	signals.ready = read_signal;
+	core_watch(&signals, EPOLLIN);
+}
+
+/* Before any thread starts, so that all of them inherit it. */
+static int prepare_process(void)
+{
+	struct rlimit files;
+	sigset_t set;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	sigemptyset(&set);
+	sigaddset(&set, SIGINT);
+	sigaddset(&set, SIGTERM);
+	sigaddset(&set, SIGHUP);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	signals.fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+	return signals.fd < 0 || sodium_init() < 0 ? error_set("cannot set the process up: %m") : 0;
+}
+
+static struct port *port_named(const char *name)
+{
+	for (unsigned int i = 0; i < port_count(); i++) {
+		struct port *port = port_at(i);
+		char number[16];
+
+		snprintf(number, sizeof(number), "%u", i);
+		if (!name[0] || strcmp(name, number) == 0 || strcmp(name, port->name) == 0 ||
+		    strcasecmp(name, port->device_name) == 0)
+			return port;
+	}
+	error_set("--addr names the port '%s', which does not exist: use a number below %u, or a "
+		  "name "
+		  "such as %s or %s",
+		  name, port_count(), port_at(0)->name, port_at(0)->device_name);
+	return NULL;
+}
+
+static int open_ports(unsigned int mtu)
+{
+	uint16_t id;
+
+	RTE_ETH_FOREACH_DEV(id) {
+		struct port *port = port_open(id, mtu);
+
+		if (!port || netdev_create(port) < 0 || shared_interface_claim(port) < 0)
+			return -1;
+	}
+	if (port_count() > 0)
+		return 0;
+	return error_set("no port%s%s: bind a NIC or VF to vfio-pci and name it with -a, or add a "
+			 "virtual one with --vdev",
+			 eal_last_complaint()[0] ? ": " : "", eal_last_complaint());
+}
+
+/* Addresses come before the link, so that the first --addr is GID 0. */
+static int bring_netdevs_up(const struct launch_options *options)
+{
+	for (unsigned int i = 0; i < options->address_count; i++) {
+		struct port *port = port_named(options->addresses[i].port);
+
+		if (!port || netdev_add_address(port, &options->addresses[i].cidr) < 0)
+			return -1;
+	}
+	if (mirror_start() < 0)
+		return -1;
+	for (unsigned int i = 0; i < port_count(); i++)
+		if (link_set(port_at(i)->ifindex, port_at(i)->mtu, NULL, true) < 0)
+			return error_set("cannot bring %s up: %m", port_at(i)->name);
+	return 0;
+}
+
+/* Most VFs raise no link event. */
+static void check_links(struct timer *timer)
+{
+	for (unsigned int i = 0; i < port_count(); i++)
+		port_check_link(port_at(i));
+	timer_arm(timer, LINK_CHECK_INTERVAL, check_links);
+}
+
+int launch_start(int eal_count, char **eal_arguments, const struct launch_options *options)
+{
+	if (prepare_process() < 0 || eal_start(eal_count, eal_arguments) < 0 ||
+	    cores_create(rte_lcore_count() - 1) < 0 || open_ports(options->mtu) < 0 ||
+	    bring_netdevs_up(options) < 0 || lanes_start() < 0 ||
+	    workers_start(WORKERS, port_at(0)->numa_node) < 0)
+		return -1;
+	check_links(&link_check);
+	return 0;
+}
+
+void launch_close_ports(void)
+{
+	lanes_stop();
+	for (unsigned int i = 0; i < port_count(); i++) {
+		shared_interface_release(port_at(i));
+		netdev_destroy(port_at(i));
+	}
+	ports_close();
+}
+
+void launch_stop(void)
+{
+	workers_stop();
+	launch_close_ports();
+	routes_stop();
+	mirror_stop();
+	netlink_close();
+	cores_destroy();
+	eal_stop();
+}

@@ -1,0 +1,25 @@
+/* Requests to the kernel's network stack. Control core only. */
+#pragma once
+
+#include <libmnl/libmnl.h>
+#include <linux/rtnetlink.h>
+
+#include "dataplane/address.h"
+
+/* Starts a request with a zeroed family header of `header_size`. One at a time. */
+void *netlink_begin(struct nlmsghdr **request, uint16_t type, uint16_t flags, size_t header_size);
+/* Sends it and passes each answer to `answer`, if given. Returns 0, or -1 with errno. */
+int netlink_finish(struct nlmsghdr *request, mnl_cb_t answer, void *context);
+void netlink_close(void);
+
+/* NULL unless the message has this attribute, with `size` bytes. */
+const void *netlink_attribute(const struct nlmsghdr *message, size_t header_size, uint16_t type,
+			      size_t size);
+/* The same for an address of `family`. */
+bool netlink_address(const struct nlmsghdr *message, size_t header_size, uint16_t type, int family,
+		     struct in6_addr *ip);
+
+/* 0 if there is no such link. */
+unsigned int link_mtu(unsigned int ifindex);
+/* Sets the MTU, and the MAC address if given; brings the link up if asked. */
+int link_set(unsigned int ifindex, unsigned int mtu, const void *mac, bool up);

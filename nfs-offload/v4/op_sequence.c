@@ -1,5 +1,5 @@
 /* SEQUENCE, which makes every request run exactly once (RFC 5661, 2.10.6 and 18.46). */
-#include <rte_hash_crc.h>
+#include <isa-l/crc.h>
 
 #include "dataplane/counter.h"
 #include "nfs-offload/v4/compound.h"
@@ -33,7 +33,7 @@ static uint32_t digest_of(struct xdr_in request, uint32_t operation_count)
 	size_t length = nfs4_skip_to_payload(&head) ? (size_t)(head.next - request.next)
 						    : MIN(xdr_left(&request), DIGEST_BYTES_MAX);
 
-	return rte_hash_crc(request.next, length, operation_count);
+	return crc32_iscsi((uint8_t *)request.next, (int)length, operation_count);
 }
 
 void nfs4_sequence_finish(struct compound *c)

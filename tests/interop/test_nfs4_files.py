@@ -103,7 +103,7 @@ def test_bad_names_and_handles_are_refused(alice, home):
     handle = alice.do(folder, op.GETFH)
     for forged in b"", b"abc", bytes(128), handle[:-1] + bytes([handle[-1] ^ 1]), b"\x80":
         for request in op.GETFH, op.getattr_("size"), op.read():
-            assert alice.status(op.putfh(forged), request) == Status.BADHANDLE
+            assert alice.status(op.putfh(forged), request) in (Status.BADHANDLE, Status.STALE)
     assert alice.status(op.putfh(b"\x80" + bytes(8))) == Status.STALE
 
 

@@ -243,6 +243,12 @@ def test_a_client_is_known_by_its_name_verifier_and_user(server4, connect, alice
     rebooted.do(file, op.open_())
 
 
+def test_exchange_id_refuses_flags_that_only_a_server_sets(alice):
+    supports_fencing = 0x4
+    for flags in supports_fencing, CONFIRMED, 0x8:
+        assert alice.status(op.exchange_id("flagged", flags=flags)) == Status.INVAL
+
+
 def test_create_session_is_answered_once_and_bounded(alice):
     send = alice.connection.compound
     huge = dict.fromkeys(["request", "reply", "cached", "operations", "slots"], 2**32 - 1)

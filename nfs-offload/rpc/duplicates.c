@@ -8,6 +8,7 @@
  */
 #include <stdlib.h>
 
+#include <isa-l/crc.h>
 #include <rte_hash_crc.h>
 #include <rte_spinlock.h>
 
@@ -23,7 +24,7 @@ enum {
 };
 
 struct key {
-	struct in6_addr client;
+	_Alignas(uint64_t) struct in6_addr client;
 	uint32_t xid, program, version, procedure, uid, checksum;
 };
 
@@ -88,8 +89,8 @@ static bool make_key(const struct call *call, struct key *key)
 		.version = program->version,
 		.procedure = public->procedure,
 		.uid = public->credentials.uid,
-		.checksum = rte_hash_crc(public->args.next, (uint32_t)MIN(length, CHECKSUM_BYTES),
-					 (uint32_t)length),
+		.checksum = crc32_iscsi((uint8_t *)public->args.next,
+					(int)MIN(length, CHECKSUM_BYTES), (uint32_t)length),
 	};
 	return has_payload;
 }

@@ -113,8 +113,9 @@ bool nfs4_rest_is_well_formed(struct compound *c)
 		/* The COMPOUND ends there, with an error of its own. */
 		if (!operation)
 			break;
-		if (operation->decode)
-			operation->decode(&in, &args);
+		if (!operation->decode)
+			continue;
+		operation->decode(&in, &args);
 		if (operation->traits & HAS_PAYLOAD)
 			xdr_take(&in, args.io.length);
 	}
@@ -336,6 +337,9 @@ bool nfs4_find_payload(uint32_t procedure, struct xdr_in *args)
 		return false;
 	xdr_opaque(args, NFS4_OPAQUE_MAX);
 	xdr_u32(args);
-	return xdr_u32(args) >= SEQUENCE_PUTFH_WRITE && xdr_u32(args) == OP_SEQUENCE &&
+
+	uint32_t operation_count = xdr_u32(args);
+
+	return operation_count >= SEQUENCE_PUTFH_WRITE && xdr_u32(args) == OP_SEQUENCE &&
 	       xdr_take(args, SEQUENCE_ARGS_BYTES) && nfs4_skip_to_payload(args);
 }

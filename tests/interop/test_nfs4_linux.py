@@ -18,8 +18,9 @@ from nfs4_ops import Status
 
 pytest_plugins = ["nfs4_fixtures"]
 slow = pytest.mark.slow
-EVERY_MOUNT = [pytest.param(f"proto={transport},vers={version}", marks=slow)
-               for transport in ("rdma", "rdma6", "tcp") for version in ("4.1", "4.2")]
+EVERY_MOUNT = ["proto=rdma,vers=4.2", *(pytest.param(options, marks=slow) for options in (
+    "proto=rdma,vers=4.1", "proto=rdma6,vers=4.1", "proto=rdma6,vers=4.2", "proto=tcp,vers=4.1",
+    "proto=tcp,vers=4.2"))]
 
 
 def calls_by_connection(guest, top):
@@ -107,23 +108,41 @@ def test_one_session_finds_and_uses_two_addresses(guest, new_rnicd, transport):
     checks.check_stream(rnicd.folder / "file", 1, 12)
 
 
-@slow
-@pytest.mark.parametrize("transport", ["rdma", "tcp"])
-def test_losing_one_path_loses_no_request(network, guest, new_rnicd, transport):
-    rnicd = new_rnicd(ports=2, poll_cores=2)
+@contextlib.contextmanager
+def writing_on_two_paths(guest, rnicd, transport):
+    """Gives the second address and the writer, once that is under way."""
     second = rnicd.addresses[1].ip
     options = f"proto={transport},vers=4.2,max_connect=4"
     with guest.mount(rnicd, options) as top, guest.mounted(f"{second}:{rnicd.folder}", options):
         assert len(calls_by_connection(guest, top)) == 2
         writer = guest.submit(checks.stream, f"{top}/file", 1, 48)
         wait_until(lambda: rnicd.stats()["rpc_write_bytes"] > 4 * checks.MIB, "the writer")
-        with network.dropping(f"ip daddr {second}"):
-            assert not writer.done()
-            with pytest.raises(TimeoutError):
-                writer.result(8)
+        yield second, writer
         writer.result(120)
         assert rnicd.stats()["nfs4_sessions_created"] == 1
     checks.check_stream(rnicd.folder / "file", 1, 48)
+
+
+@slow
+@pytest.mark.parametrize("transport", ["rdma", "tcp"])
+def test_a_path_that_returns_has_lost_no_request(network, guest, new_rnicd, transport):
+    rnicd = new_rnicd(ports=2, poll_cores=2)
+    with writing_on_two_paths(guest, rnicd, transport) as (second, writer):
+        with network.dropping(f"ip daddr {second}"), pytest.raises(TimeoutError):
+            writer.result(8)
+
+
+@slow
+@pytest.mark.parametrize("transport", ["rdma", "tcp"])
+def test_a_dead_paths_requests_finish_on_the_other(network, guest, new_rnicd, transport):
+    rnicd = new_rnicd(ports=2, poll_cores=2)
+    with writing_on_two_paths(guest, rnicd, transport) as (second, writer):
+        with network.dropping(f"ip daddr {second}"):
+            with pytest.raises(TimeoutError):
+                writer.result(2)
+            guest.run(f"cd $(dirname $(grep -lx {second} /sys/kernel/sunrpc/xprt-sw*/*/*/dstaddr))\n"
+                      "echo offline >xprt_state; echo remove >xprt_state")
+            writer.result(120)
 
 
 @slow
@@ -157,7 +176,7 @@ def test_unpack_build_clone_and_rsync(guest, rnicd, options):
                            "test -z \"$(git -C clone status --porcelain)\"", timeout=300)
         assert "the sum is 6" in output
         if "4.2" in options:
-            guest.call(os.setxattr, f"{top}/tree/Makefile", "user.kept", "")
+            guest.run(f"setfattr -n user.kept -v yes {top}/tree/Makefile")
         guest.run(f"cd {top}; rsync -aHAX tree/ copy/", timeout=300)
     assert run("rsync -aHAXnic tree/ copy/", cwd=rnicd.folder) == ""
     run("git fsck --strict", cwd=rnicd.folder / "clone")

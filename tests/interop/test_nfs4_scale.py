@@ -1,12 +1,16 @@
 """Many NFSv4 clients at once."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import nfs4_crowd
 import nfs4_ops as op
-from nfs4_client import Client, succeeded
+from lab.process import end
+from nfs4_client import Client
 from nfs4_ops import Status
 
 pytest_plugins = ["nfs4_fixtures"]
@@ -25,25 +29,19 @@ def in_batches(connection, compounds, batch=100):
         yield from (connection.receive(ops) for ops in some)
 
 
-def add_clients(connection, count):
-    """Each has a session with Linux's limits, and a reply in its cache."""
-    def each(compounds):
-        return [succeeded(reply)[0] for reply in in_batches(connection, compounds)]
-    clients = each([[op.exchange_id(f"idle {number}")] for number in range(count)])
-    grants = each([[op.create_session(client.client, 1)] for client in clients])
-    each([[op.sequence(grant.session, 1, cache=True), op.RECLAIM_COMPLETE] for grant in grants])
-    return grants
-
-
-def test_ten_thousand_sessions_fit_in_512_mib(rnicd, connect):
-    connection = connect(rnicd)
+def test_ten_thousand_sessions_fit_in_512_mib(host, rnicd, connect):
     before = resident_bytes(rnicd)
-    grants = add_clients(connection, 10_000)
-    grown = resident_bytes(rnicd) - before
-    print(f"10,000 clients took {grown / MIB:.0f} MiB")
-    assert grown < 512 * MIB
-    assert Client(connect(rnicd)).grant.fore.slots == grants[0].fore.slots == 64
-    succeeded(connection.compound(op.sequence(grants[0].session, 2)))
+    crowd = host.start([sys.executable, nfs4_crowd.__file__, rnicd.ip, 10_000],
+                       stdout=subprocess.PIPE)
+    try:
+        assert crowd.stdout.readline() == b"ready with 64 slots\n"
+        grown = resident_bytes(rnicd) - before
+        print(f"10,000 clients took {grown / MIB:.0f} MiB")
+        assert grown < 512 * MIB
+        assert Client(connect(rnicd)).grant.fore.slots == 64
+        assert rnicd.stats()["nfs4_sessions_created"] == 10_001
+    finally:
+        end(crowd)
 
 
 def test_one_address_cannot_take_every_client_id(rnicd, connect):

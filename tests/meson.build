@@ -3,6 +3,7 @@ cmocka = dependency('cmocka')
 # The simulation, and unit tests of the dataplane and the transport.
 
 # Unit tests of the cache and the file operations.
+subdir('unit/fs')
 
 # Unit tests of RPC.
 

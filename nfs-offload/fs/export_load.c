@@ -7,14 +7,12 @@
 #include <linux/magic.h>
 #include <mntent.h>
 #include <netdb.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "dataplane/bytes.h"
 #include "dataplane/log.h"
 #include "nfs-offload/fs/export_syntax.h"
 #include "nfs-offload/fs/signing.h"
@@ -138,25 +136,15 @@ static struct export_rule *by_precedence(const struct export_entry *entry)
 	return rules;
 }
 
-/* Part of the handle format: the same export must get the same id in every release. */
 static uint64_t export_id(const struct export_entry *entry, const struct statfs *volume,
 			  const struct kernel_handle *root)
 {
-	uint8_t digest[crypto_generichash_BYTES_MIN], volume_id[sizeof(volume->f_fsid)] = { 0 };
-	crypto_generichash_state hash;
+	uint8_t volume_id[VOLUME_ID_BYTES] = { 0 };
 
 	/* XFS gives the device number, which can change at a reboot. */
 	if (!entry->fsid && volume->f_type != XFS_SUPER_MAGIC)
 		memcpy(volume_id, &volume->f_fsid, sizeof(volume_id));
-	const char *fsid = entry->fsid ?: "";
-
-	crypto_generichash_init(&hash, NULL, 0, sizeof(digest));
-	crypto_generichash_update(&hash, (const uint8_t *)entry->path, strlen(entry->path) + 1);
-	crypto_generichash_update(&hash, (const uint8_t *)fsid, strlen(fsid) + 1);
-	crypto_generichash_update(&hash, volume_id, sizeof(volume_id));
-	crypto_generichash_update(&hash, root->bytes, root->length);
-	crypto_generichash_final(&hash, digest, sizeof(digest));
-	return load_be64(digest) ?: 1;
+	return handle_export_id(entry->path, entry->fsid ?: "", volume_id, root);
 }
 
 static bool is_local(const struct statfs *volume)

@@ -54,6 +54,21 @@ int signing_start(void)
 	return length == sizeof(key) ? 0 : error_set("the state folder's " KEY_FILE " is no key");
 }
 
+uint64_t handle_export_id(const char *path, const char *fsid, const uint8_t *volume_id,
+			  const struct kernel_handle *root)
+{
+	uint8_t digest[crypto_generichash_BYTES_MIN];
+	crypto_generichash_state hash;
+
+	crypto_generichash_init(&hash, NULL, 0, sizeof(digest));
+	crypto_generichash_update(&hash, (const uint8_t *)path, strlen(path) + 1);
+	crypto_generichash_update(&hash, (const uint8_t *)fsid, strlen(fsid) + 1);
+	crypto_generichash_update(&hash, volume_id, VOLUME_ID_BYTES);
+	crypto_generichash_update(&hash, root->bytes, root->length);
+	crypto_generichash_final(&hash, digest, sizeof(digest));
+	return load_be64(digest) ?: 1;
+}
+
 static size_t signed_length(unsigned int kernel_length)
 {
 	return AT_FILE + RTE_ALIGN_CEIL(kernel_length, 4);

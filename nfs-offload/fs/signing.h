@@ -3,7 +3,7 @@
 
 #include "nfs-offload/fs/handle.h"
 
-enum { KERNEL_HANDLE_MAX = 36 };
+enum { KERNEL_HANDLE_MAX = 36, VOLUME_ID_BYTES = 8 };
 
 /* The kernel's own name for a file within one file system. Unused bytes are zeros. */
 struct kernel_handle {
@@ -14,6 +14,10 @@ struct kernel_handle {
 
 /* Loads the key from the state folder, or makes it. Returns 0, or -1 with an error. */
 int signing_start(void);
+
+/* The same in every release, and another if a different folder takes the export's place. */
+uint64_t handle_export_id(const char *path, const char *fsid, const uint8_t *volume_id,
+			  const struct kernel_handle *root);
 
 void handle_sign(struct fs_handle *handle, uint64_t export_id, const struct kernel_handle *file);
 /* Returns 0, -EBADF or -ESTALE. */

@@ -120,7 +120,8 @@ static int publish_locked(struct fs_call *call, bool by_root)
 		inode->writer_fd = target_of(call)->fd;
 		inode->user_wrote |= !by_root;
 		inode_wrote(inode, op->data.offset + op->data.length);
-		writeback_schedule(inode);
+		if (unlikely(!writeback_schedule(inode)))
+			call->stability = FS_FILE_SYNC;
 	}
 	attr_of_inode(target_of(call)->folder, inode, &call->attr);
 	op->data.write = inode->writes;

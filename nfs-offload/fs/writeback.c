@@ -44,18 +44,26 @@ static struct {
 } dirty = { .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
 	    .inodes = TAILQ_HEAD_INITIALIZER(dirty.inodes) };
 
-void writeback_schedule(struct inode *inode)
+/* Dirty files cannot be closed, so they must not use up the descriptors. */
+static size_t dirty_files_max(void)
+{
+	return inodes_descriptor_budget() / 4;
+}
+
+bool writeback_schedule(struct inode *inode)
 {
 	inode->writes++;
 	if (likely(inode->on_dirty_list))
-		return;
+		return true;
 	inode->on_dirty_list = true;
 	inode_get(inode);
 	pthread_mutex_lock(&dirty.lock);
 	inode->dirty_since = core_now();
 	TAILQ_INSERT_TAIL(&dirty.inodes, inode, dirty_link);
-	dirty.count++;
+	bool has_room = ++dirty.count <= dirty_files_max();
+
 	pthread_mutex_unlock(&dirty.lock);
+	return has_room;
 }
 
 /* With the lock, and another reference. */
@@ -271,8 +279,7 @@ static void flushed(struct job *job)
 /* With the list's lock. Takes the turn of an inode that needs it, for an idle flusher. */
 static bool assign(struct flusher *flusher)
 {
-	/* Dirty files cannot be closed, so they must not use up the descriptors. */
-	bool crowded = dirty.count > inodes_descriptor_budget() / 8;
+	bool crowded = dirty.count > dirty_files_max() / 2;
 	bool short_of_pages = cache_is_short();
 	struct inode *inode;
 

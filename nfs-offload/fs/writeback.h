@@ -3,8 +3,11 @@
 
 #include "nfs-offload/fs/inode.h"
 
-/* With the lock: a write was published. The inode stays open until that is on the disk. */
-void writeback_schedule(struct inode *inode);
+/*
+ * With the lock: a write was published, and the inode stays open until that is on the disk. Returns
+ * false if so many files are waiting that the writer must see to this one itself.
+ */
+bool writeback_schedule(struct inode *inode);
 /* Without the lock: takes a file that is gone off the schedule. */
 void writeback_forget(struct inode *inode);
 

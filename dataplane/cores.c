@@ -9,6 +9,7 @@
 #include <rte_lcore.h>
 
 #include "dataplane/counter.h"
+#include "dataplane/lane.h"
 #include "dataplane/log.h"
 
 /* How long a core looks for more work before it sleeps. Waking costs about 30 us. */
@@ -162,7 +163,8 @@ struct core *side_core_acquire(void)
 		side->core = core_create();
 		if (!side->core)
 			return NULL;
-		if (pthread_create(&side->thread, NULL, run_side_core, side->core) != 0) {
+		if (!lanes_add_core(side->core) ||
+		    pthread_create(&side->thread, NULL, run_side_core, side->core) != 0) {
 			core_destroy(side->core);
 			return NULL;
 		}

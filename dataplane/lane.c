@@ -286,12 +286,8 @@ static struct station *create_station(unsigned int number)
 
 static void install_station(struct core *core, struct station *station)
 {
-	struct station *none = NULL;
-
-	if (atomic_compare_exchange_strong(&stations[core_index(core)], &none, station))
-		core_post(core, &station->join, join_core);
-	else
-		free(station);
+	stations[core_index(core)] = station;
+	core_post(core, &station->join, join_core);
 }
 
 bool lanes_add_core(struct core *core)

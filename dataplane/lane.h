@@ -33,7 +33,7 @@ typedef void frame_receiver(struct rte_mbuf **frames, unsigned int count);
 int lanes_start(void);
 /* Until this is called, received frames are dropped. */
 void lanes_set_receiver(frame_receiver *receiver);
-/* Gives a side core its lanes, unless it has them. Any thread. Returns false if memory is out. */
+/* Gives a side core its lanes, unless it has them. Control core. Returns false if memory is out. */
 bool lanes_add_core(struct core *core);
 /* After the cores have stopped. */
 void lanes_stop(void);

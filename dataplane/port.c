@@ -5,6 +5,7 @@
 
 #include <rte_ethdev.h>
 
+#include "dataplane/bytes.h"
 #include "dataplane/ethdev.h"
 #include "dataplane/log.h"
 
@@ -21,6 +22,14 @@ unsigned int port_count(void)
 struct port *port_at(unsigned int number)
 {
 	return &devices[number].port;
+}
+
+uint64_t port_guid(const struct port *port)
+{
+	const uint8_t *mac = port->mac.ether_addr_octet;
+
+	return load_be64(
+		(uint8_t[]){ mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5] });
 }
 
 struct port *port_open(uint16_t id, unsigned int mtu)

@@ -35,6 +35,9 @@ struct port {
 unsigned int port_count(void);
 struct port *port_at(unsigned int number);
 
+/* The EUI-64 of its MAC address, in host order. */
+uint64_t port_guid(const struct port *port);
+
 /* The rest is for the control core. */
 
 /* The port that has this address, or NULL. */

@@ -53,6 +53,9 @@ void connection_unlisten(struct connection_listener *listener);
 int connection_open(const struct endpoint *remote, const struct cm_offer *offer, struct core *core,
 		    const struct connection_ops *ops, void *service);
 
+/* For `roce_stop`: forgets the connections that are left, with no callback. */
+void connections_free_all(void);
+
 /* On its poll core, also from a callback. Flushes the QP, tells the peer, then calls `closed`. */
 static inline void connection_close(struct connection *connection)
 {

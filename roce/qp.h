@@ -17,6 +17,9 @@ enum {
 	/* Reads and atomics outstanding on one QP, in each direction. */
 	QP_READS_MAX = 128,
 	QP_MESSAGE_MAX = 1 << 30,
+	/* Multicast groups in all, and QPs in one. */
+	QP_GROUPS_MAX = 128,
+	QP_GROUP_MEMBERS_MAX = 64,
 };
 
 /* A send or a receive. The QP borrows it, and all that it points to, until it completes. */
@@ -104,6 +107,9 @@ void qp_fail(struct qp *qp);
  */
 void qp_post(struct qp *qp, struct wr *wr);
 
+/* RC: sends an empty Write that completes in silence, so that a vanished peer fails the QP. */
+void qp_probe(struct qp *qp);
+
 /* To move a QP: detach it on its core, then attach it on the other. Packets follow it. */
 void qp_detach(struct qp *qp, struct core *destination);
 void qp_attach(struct qp *qp);
@@ -111,6 +117,11 @@ void qp_attach(struct qp *qp);
 /* UD only. Return 0 or a negative errno. A QP leaves its groups when it is destroyed. */
 int qp_join_multicast(struct qp *qp, const struct in6_addr *group);
 int qp_leave_multicast(struct qp *qp, const struct in6_addr *group);
+
+static inline unsigned int mtu_bytes(enum ibv_mtu mtu)
+{
+	return 128U << mtu;
+}
 
 /* The largest path MTU that fits the port's link MTU. */
 enum ibv_mtu port_path_mtu(const struct port *port);

@@ -1,0 +1,82 @@
+/* The daemon: starts each layer in turn, runs the cores, and stops in the opposite order. */
+#include <signal.h>
+#include <stdlib.h>
+
+#include "dataplane/cores.h"
+#include "dataplane/log.h"
+#include "mgmt/commands.h"
+#include "mgmt/control.h"
+#include "mgmt/options.h"
+#include "roce/roce.h"
+#include "roce/verbs/service.h"
+
+enum { EXIT_USAGE = 2 };
+
+static int exit_status = EXIT_SUCCESS;
+
+static void nfs_stopped(int result)
+{
+	if (result < 0) {
+		log_event("%s", error_text());
+		exit_status = EXIT_FAILURE;
+	}
+	verbs_service_stop(cores_stop);
+}
+
+static void take_signal(int signal)
+{
+	static bool stopping;
+
+	if (stopping)
+		return;
+	if (signal == SIGHUP) {
+		nfs_service_reload();
+		return;
+	}
+	stopping = true;
+	log_event("stopping");
+	control_stop();
+	nfs_service_stop(nfs_stopped);
+}
+
+static int start(const struct options *options)
+{
+	if (control_claim() < 0 ||
+	    launch_start(options->eal_count, options->eal_arguments, &options->dataplane) < 0 ||
+	    roce_start() < 0 || nfs_service_start(&options->nfs) < 0 || control_start() < 0)
+		return -1;
+	commands_start();
+	launch_on_signal(take_signal);
+	for (unsigned int i = 0; i < port_count(); i++) {
+		const struct port *port = port_at(i);
+
+		log_event("%s is %s, MTU %u, %s", port->name, port->device_name, port->mtu,
+			  port->addresses[0].used ? cidr_text(&port->addresses[0].cidr).text
+						  : "no address yet");
+	}
+	return 0;
+}
+
+int main(int count, char **arguments)
+{
+	static struct options options;
+
+	if (options_parse(&options, count, arguments) < 0) {
+		log_event("%s", error_text());
+		return EXIT_USAGE;
+	}
+	if (start(&options) == 0) {
+		cores_run(options.spin);
+	} else {
+		log_event("%s", error_text());
+		exit_status = EXIT_FAILURE;
+	}
+	control_stop();
+	launch_close_ports();
+	nfs_service_free();
+	roce_stop();
+	launch_stop();
+	control_release();
+	options_free(&options);
+	return exit_status;
+}

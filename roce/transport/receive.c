@@ -1,0 +1,140 @@
+#include "roce/transport/receive.h"
+
+#include "dataplane/cores.h"
+#include "dataplane/counter.h"
+#include "dataplane/netdev.h"
+#include "roce/transport/table.h"
+
+enum {
+	ROCE_FRAME_MAX = ETHER_HDR_LEN + IPV6_BYTES + UDP_BYTES + sizeof(struct bth) +
+			 EXTENSIONS_MAX + PAYLOAD_MAX + ICRC_BYTES
+};
+
+COUNTER(roce_dropped_malformed, "Packets whose lengths or headers were wrong")
+COUNTER(roce_dropped_unsupported, "Packets with an opcode or version that we do not speak")
+COUNTER(roce_dropped_wrong_pkey, "Packets of another partition")
+COUNTER(roce_dropped_bad_icrc, "Packets with a wrong ICRC")
+COUNTER(roce_dropped_no_qp, "Packets for a QP that does not exist or does not receive")
+COUNTER(roce_dropped_wrong_peer, "Packets whose addresses or service were not their QP's")
+COUNTER(roce_frames_gathered, "Received frames that came in several buffers and were joined")
+
+static management_receiver *to_management;
+
+static bool is_intact(struct packet *packet)
+{
+	if (likely(packet_verify(packet)))
+		return true;
+	count(&roce_dropped_bad_icrc);
+	return false;
+}
+
+static bool is_from_peer(const struct transport *self, const struct packet *packet)
+{
+	if ((packet->opcode & SERVICE_MASK) != self->service)
+		return false;
+	if (self->service == SERVICE_UD)
+		return true;
+
+	struct in6_addr source = packet_source(packet), destination = packet_destination(packet);
+
+	return packet->ipv6 == self->envelope.ipv6 && ip_equal(&source, &self->path.destination) &&
+	       ip_equal(&destination, &self->path.source);
+}
+
+static void to_qp(struct transport *self, struct packet *packet)
+{
+	if (unlikely(!self || self->qp.qpn != packet->qpn || self->qp.state < IBV_QPS_RTR ||
+		     self->qp.state > IBV_QPS_SQD))
+		count(&roce_dropped_no_qp);
+	else if (unlikely(!is_from_peer(self, packet)))
+		count(&roce_dropped_wrong_peer);
+	else if (unlikely(!is_intact(packet)))
+		return;
+	else if (packet->traits & IS_RESPONSE)
+		completer_receive(self, packet);
+	else if (self->service == SERVICE_UD)
+		datagram_receive(self, packet);
+	else
+		responder_receive(self, packet);
+}
+
+/* Returns the core that the packet is for, or NULL once it is dealt with. */
+static struct core *dispatch(unsigned int port, struct packet *packet)
+{
+	if (likely(packet->qpn != QPN_MANAGEMENT && packet->qpn != QPN_MULTICAST)) {
+		struct qp_slot *slot = qp_slot_of(port, packet->qpn);
+		struct core *owner = atomic_load_explicit(&slot->owner, memory_order_acquire);
+
+		if (owner && owner != core_self())
+			return owner;
+		to_qp(owner ? slot->transport : NULL, packet);
+	} else if ((packet->opcode & SERVICE_MASK) != SERVICE_UD) {
+		count(&roce_dropped_wrong_peer);
+	} else if (packet->qpn == QPN_MULTICAST) {
+		if (is_intact(packet))
+			multicast_receive(port_at(port), packet);
+	} else if (core_self() != control_core()) {
+		return control_core();
+	} else if (is_intact(packet)) {
+		to_management(port_at(port), packet);
+	}
+	return NULL;
+}
+
+static void receive_frame(struct rte_mbuf *frame, const uint8_t *bytes, size_t length)
+{
+	struct core *owner = NULL;
+	struct packet packet;
+
+	switch (packet_parse(bytes, length, &packet)) {
+	case PACKET_ROCE:
+		owner = dispatch(frame->port, &packet);
+		break;
+	case PACKET_NOT_ROCE:
+		netdev_receive(frame);
+		return;
+	case PACKET_MALFORMED:
+		count(&roce_dropped_malformed);
+		break;
+	case PACKET_UNSUPPORTED:
+		count(&roce_dropped_unsupported);
+		break;
+	case PACKET_WRONG_PKEY:
+		count(&roce_dropped_wrong_pkey);
+		break;
+	}
+	if (owner)
+		lane_hand_over(owner, frame);
+	else
+		rte_pktmbuf_free(frame);
+}
+
+/* Our receive buffers hold any RoCE frame whole, so only a driver that insists gives a chain. */
+static __attribute__((noinline)) void receive_chain(struct rte_mbuf *frame)
+{
+	uint8_t joined[ROCE_FRAME_MAX];
+	size_t length = MIN(frame->pkt_len, sizeof(joined));
+
+	count(&roce_frames_gathered);
+	receive_frame(frame, rte_pktmbuf_read(frame, 0, length, joined), length);
+}
+
+static void receive_burst(struct rte_mbuf **frames, unsigned int frame_count)
+{
+	for (unsigned int i = 0; i < frame_count; i++) {
+		struct rte_mbuf *frame = frames[i];
+
+		if (i + 1 < frame_count)
+			rte_prefetch0(rte_pktmbuf_mtod(frames[i + 1], void *));
+		if (likely(frame->nb_segs == 1))
+			receive_frame(frame, rte_pktmbuf_mtod(frame, uint8_t *), frame->data_len);
+		else
+			receive_chain(frame);
+	}
+}
+
+void receive_start(management_receiver *receiver)
+{
+	to_management = receiver;
+	lanes_set_receiver(receive_burst);
+}

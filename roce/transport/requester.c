@@ -1,0 +1,280 @@
+/* Turns posted work into request packets (IBTA 9.7, 9.8). */
+#include "dataplane/counter.h"
+#include "roce/transport/transport.h"
+
+/* Within a long message, so that the window keeps moving. */
+enum { ACK_INTERVAL = 16 };
+
+#define QKEY_USE_OWN UINT32_C(0x80000000)
+
+COUNTER(roce_packets_resent, "Request packets sent again")
+
+enum {
+	ON_RC = 1 << IBV_QPT_RC,
+	ON_CONNECTED = ON_RC | 1 << IBV_QPT_UC,
+	ON_ALL = ON_CONNECTED | 1 << IBV_QPT_UD
+};
+
+/* The opcode of a packet in the middle of a message, at its start, at its end, and at both. */
+static const struct verb {
+	uint8_t types;
+	uint8_t opcodes[4];
+} verbs[IBV_WR_SEND_WITH_INV + 1] = {
+	[IBV_WR_SEND] = { ON_ALL, { OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST, OP_SEND_ONLY } },
+	[IBV_WR_SEND_WITH_IMM] = { ON_ALL,
+				   { OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST_IMMEDIATE,
+				     OP_SEND_ONLY_IMMEDIATE } },
+	[IBV_WR_SEND_WITH_INV] = { ON_RC,
+				   { OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST_INVALIDATE,
+				     OP_SEND_ONLY_INVALIDATE } },
+	[IBV_WR_RDMA_WRITE] = { ON_CONNECTED,
+				{ OP_WRITE_MIDDLE, OP_WRITE_FIRST, OP_WRITE_LAST, OP_WRITE_ONLY } },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { ON_CONNECTED,
+					 { OP_WRITE_MIDDLE, OP_WRITE_FIRST, OP_WRITE_LAST_IMMEDIATE,
+					   OP_WRITE_ONLY_IMMEDIATE } },
+	[IBV_WR_RDMA_READ] = { ON_RC, { [3] = OP_READ_REQUEST } },
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = { ON_RC, { [3] = OP_COMPARE_SWAP } },
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { ON_RC, { [3] = OP_FETCH_ADD } },
+	[IBV_WR_LOCAL_INV] = { ON_CONNECTED, { 0 } },
+	[IBV_WR_BIND_MW] = { ON_CONNECTED, { 0 } },
+};
+
+static enum ibv_wc_status check_request(const struct transport *self, const struct wr *wr)
+{
+	bool datagram = self->qp.type == IBV_QPT_UD;
+
+	if (wr->opcode >= RTE_DIM(verbs) || !(verbs[wr->opcode].types & 1 << self->qp.type))
+		return IBV_WC_LOC_QP_OP_ERR;
+	/* Only the connection manager speaks to another one. */
+	if (datagram && (wr->datagram.qpn & QPN_MASK) <= QPN_MANAGEMENT)
+		return IBV_WC_LOC_QP_OP_ERR;
+	if (wr->local.length > (datagram ? self->mtu : QP_MESSAGE_MAX) ||
+	    (wr_is_atomic(wr) && wr->local.length != sizeof(uint64_t)))
+		return IBV_WC_LOC_LEN_ERR;
+	return IBV_WC_SUCCESS;
+}
+
+void qp_post(struct qp *qp, struct wr *wr)
+{
+	struct transport *self = transport_of(qp);
+	struct requester *requester = &self->requester;
+
+	wr->next = NULL;
+	wr->psn_count = 0;
+	wr->status = check_request(self, wr);
+	*requester->end = wr;
+	requester->end = &wr->next;
+	if (!requester->current)
+		requester->current = wr;
+	schedule(self);
+}
+
+void qp_probe(struct qp *qp)
+{
+	struct transport *self = transport_of(qp);
+
+	if (self->probing)
+		return;
+	self->probing = true;
+	self->probe = (struct wr){ .opcode = IBV_WR_RDMA_WRITE };
+	qp_post(qp, &self->probe);
+}
+
+void requester_complete(struct transport *self, enum ibv_wc_status status)
+{
+	struct requester *requester = &self->requester;
+	struct wr *wr = requester->oldest;
+
+	requester->oldest = wr->next;
+	if (!wr->next)
+		requester->end = &requester->oldest;
+	if (requester->current == wr)
+		requester->current = wr->next;
+	requester->reads_in_flight -= wr_reads(wr) && wr->psn_count > 0;
+	wr->status = status;
+	if (unlikely(status != IBV_WC_SUCCESS))
+		qp_fail(&self->qp);
+	if (likely(wr != &self->probe))
+		self->qp.ops->sent(&self->qp, wr);
+	else
+		self->probing = false;
+}
+
+static bool is_local(const struct wr *wr)
+{
+	return wr->opcode == IBV_WR_LOCAL_INV || wr->opcode == IBV_WR_BIND_MW;
+}
+
+static enum ibv_wc_status run_locally(const struct transport *self, const struct wr *wr)
+{
+	if (wr->status != IBV_WC_SUCCESS)
+		return wr->status;
+	if (wr->opcode == IBV_WR_BIND_MW)
+		return mr_bind_window(self->qp.pd, self->qp.qpn, wr->bind) ? IBV_WC_SUCCESS
+									   : IBV_WC_MW_BIND_ERR;
+	return mr_invalidate(self->qp.pd, self->qp.qpn, wr->immediate) ? IBV_WC_SUCCESS
+								       : IBV_WC_LOC_QP_OP_ERR;
+}
+
+/* Gives a request its PSNs, unless it has to wait. */
+static bool begin(struct transport *self, struct wr *wr)
+{
+	struct requester *requester = &self->requester;
+
+	if (unlikely(self->qp.state != IBV_QPS_RTS) ||
+	    ((wr->flags & IBV_SEND_FENCE) && requester->reads_in_flight > 0) ||
+	    (wr_reads(wr) && requester->reads_in_flight >= self->reads_max))
+		return false;
+	wr->first_psn = requester->next;
+	wr->psn_count = packets_for(self, wr->local.length);
+	requester->reads_in_flight += wr_reads(wr);
+	return true;
+}
+
+static void write_extensions(const struct transport *self, const struct wr *wr,
+			     struct outgoing *packet)
+{
+	struct operation operation = operations[packet->opcode];
+
+	if (self->service == SERVICE_UD) {
+		uint32_t qkey = wr->datagram.qkey & QKEY_USE_OWN ? self->attributes.qkey
+								 : wr->datagram.qkey;
+
+		packet->qpn = wr->datagram.qpn & QPN_MASK;
+		packet->extensions.deth = (struct deth){ htobe32(qkey), htobe32(self->qp.qpn) };
+	} else if (operation.traits & IS_ATOMIC) {
+		bool swaps = wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+
+		packet->extensions.atomic = (struct atomic_eth){
+			.address = htobe64(wr->remote.address),
+			.key = htobe32(wr->remote.key),
+			.swap_or_add = htobe64(swaps ? wr->remote.swap : wr->remote.compare_or_add),
+			.compare = htobe64(swaps ? wr->remote.compare_or_add : 0),
+		};
+	} else if ((operation.traits & (STARTS | IS_SEND)) == STARTS) {
+		/* A repeated Read asks only for what is missing. */
+		packet->extensions.reth =
+			(struct reth){ htobe64(wr->remote.address + packet->offset),
+				       htobe32(wr->remote.key),
+				       htobe32(wr->local.length - packet->offset) };
+	}
+	if (operation.traits & (HAS_IMMEDIATE | HAS_INVALIDATE))
+		store_be32(packet->extensions.bytes + operation.extension_bytes - sizeof(uint32_t),
+			   wr->immediate);
+}
+
+/* Describes the packet at the next PSN, and returns how many PSNs it takes. */
+static uint32_t describe_packet(const struct transport *self, const struct wr *wr,
+				struct outgoing *packet)
+{
+	const struct requester *requester = &self->requester;
+	uint32_t index = psn_distance(requester->next, wr->first_psn);
+	uint32_t in_flight = psn_distance(requester->next, requester->unacknowledged);
+	bool reads = wr_reads(wr);
+	bool starts = reads || index == 0, ends = reads || index == wr->psn_count - 1;
+
+	packet->opcode = self->service | verbs[wr->opcode].opcodes[starts | ends << 1];
+	packet->solicited = ends && (wr->flags & IBV_SEND_SOLICITED);
+	packet->ack_requested =
+		self->service == SERVICE_RC &&
+		(ends || (index + 1) % ACK_INTERVAL == 0 || in_flight + 1 >= self->recovery.window);
+	packet->repeated = requester->next != requester->highest;
+	packet->qpn = self->peer_qpn;
+	packet->psn = requester->next;
+	packet->payload = &wr->local;
+	packet->offset = index << self->mtu_shift;
+	packet->length = reads ? 0 : MIN(self->mtu, wr->local.length - packet->offset);
+	write_extensions(self, wr, packet);
+	return reads ? wr->psn_count - index : 1;
+}
+
+static enum transmit_result send_datagram(const struct transport *self, struct lane *lane,
+					  const struct path *path, const struct outgoing *packet)
+{
+	struct envelope envelope;
+
+	envelope_prepare(&envelope, self->qp.port, path, self->qp.qpn);
+	return transmit(lane, &self->qp, &envelope, path->route, packet);
+}
+
+static enum transmit_result send_packet(struct transport *self, struct lane *lane, struct wr *wr)
+{
+	struct requester *requester = &self->requester;
+	struct outgoing packet;
+	uint32_t psn_count = describe_packet(self, wr, &packet);
+	enum transmit_result result =
+		self->service == SERVICE_UD
+			? send_datagram(self, lane, wr->datagram.path, &packet)
+			: transmit(lane, &self->qp, &self->envelope, self->path.route, &packet);
+
+	if (unlikely(result != TRANSMIT_DONE))
+		return result;
+
+	bool ends = operations[packet.opcode].traits & ENDS;
+
+	requester->next = psn_add(requester->next, psn_count);
+	if (likely(!packet.repeated))
+		requester->highest = requester->next;
+	else
+		count(&roce_packets_resent);
+	if (ends)
+		requester->current = wr->next;
+	if (self->service == SERVICE_RC) {
+		recovery_note_sent(self, &packet);
+		return result;
+	}
+	requester->unacknowledged = requester->next;
+	if (ends)
+		requester_complete(self, IBV_WC_SUCCESS);
+	return result;
+}
+
+static bool may_send(const struct transport *self)
+{
+	const struct requester *requester = &self->requester;
+
+	return (self->qp.state == IBV_QPS_RTS || self->qp.state == IBV_QPS_SQD) &&
+	       !self->recovery.paused &&
+	       (uint32_t)psn_distance(requester->next, requester->unacknowledged) <
+		       self->recovery.window;
+}
+
+static void report_if_drained(struct transport *self)
+{
+	const struct wr *oldest = self->requester.oldest;
+
+	if (oldest && oldest->psn_count > 0)
+		return;
+	self->requester.draining = false;
+	if (self->attributes.en_sqd_async_notify)
+		raise_event(self, IBV_EVENT_SQ_DRAINED);
+}
+
+enum turn_end requester_send(struct transport *self, struct lane *lane, unsigned int quota)
+{
+	struct requester *requester = &self->requester;
+
+	if (unlikely(requester->draining))
+		report_if_drained(self);
+	for (struct wr *wr; (wr = requester->current) && may_send(self); quota--) {
+		if (quota == 0)
+			return TURN_USED_UP;
+		if (unlikely(wr->status != IBV_WC_SUCCESS || is_local(wr))) {
+			/* These take effect in order, once all before them is complete. */
+			if (wr != requester->oldest)
+				break;
+			requester_complete(self, run_locally(self, wr));
+			continue;
+		}
+		if (wr->psn_count == 0 && !begin(self, wr))
+			break;
+
+		enum transmit_result result = send_packet(self, lane, wr);
+
+		if (unlikely(result == TRANSMIT_LATER))
+			return TURN_STALLED;
+		if (unlikely(result == TRANSMIT_FAULT))
+			wr->status = IBV_WC_LOC_PROT_ERR;
+	}
+	return TURN_IDLE;
+}

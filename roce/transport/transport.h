@@ -1,0 +1,188 @@
+/*
+ * A QP's state on RoCE, and how the files of this folder call each other.
+ *
+ *   receive.c    checks each frame and finds its QP, then passes it to
+ *   responder.c  for requests, datagram.c for UD, or completer.c for acknowledgements.
+ *   scheduler.c  gives each QP with something to send its turn, in
+ *   answer.c     for acknowledgements and Read responses, and requester.c for posted work.
+ *   recovery.c   decides when to send again and how much may be in flight.
+ */
+#pragma once
+
+#include "dataplane/timer.h"
+#include "roce/transport/transmit.h"
+#include "roce/wire/packet.h"
+
+/* The posted requests form one list: sent ones from `oldest`, unsent ones from `current`. */
+struct requester {
+	struct wr *oldest, *current, **end;
+	/* unacknowledged <= next <= highest. They differ from `highest` after going back. */
+	uint32_t unacknowledged, next, highest;
+	/* Reads and atomics that were sent and are not complete. */
+	uint32_t reads_in_flight;
+	bool draining;
+};
+
+struct recovery {
+	/* PSNs that may be unacknowledged, and where its fast growth ends. */
+	uint32_t window, threshold, growth;
+	/* The one packet whose round trip is being measured; 0 for none. */
+	uint32_t timed_psn;
+	uint64_t timed_since;
+	uint64_t round_trip, round_trip_variation;
+	/* The present wait for an acknowledgement, and those since the last progress. */
+	uint64_t deadline, timeout, waited;
+	/* Until `deadline`, after an RNR NAK. */
+	bool paused;
+	/* We went back, and what the peer sent before it knew may still arrive. */
+	bool recovering;
+	uint8_t rnr_retries;
+	uint32_t last_stray_psn;
+	struct timer timer;
+};
+
+/* A Read or atomic, remembered so that it can be answered again. */
+struct answer {
+	/* The PSNs that it took when it was new. */
+	uint32_t first_psn, end_psn;
+	/* What is left to send, while it is pending. */
+	uint32_t psn, key, length;
+	/* For an atomic, the value that it found. */
+	uint64_t address;
+	bool atomic, pending, started, repeated;
+};
+
+struct responder {
+	uint32_t expected, message_count;
+	/* IS_SEND or IS_WRITE in the middle of a message, else 0. */
+	uint16_t in_message;
+	/* The syndrome to send, or 0. */
+	uint8_t due;
+	/* A NAK for `expected` went out, so later packets are dropped in silence. */
+	bool gap_reported;
+	/* A fatal NAK is due, and then the error state. */
+	bool refusing;
+	bool heard;
+	uint32_t last_stray_psn;
+	/* The message in progress. */
+	struct wr *receive;
+	uint32_t offset, write_length, write_key;
+	uint64_t write_address;
+	/* A ring, made on first use. Those from `answer_next` up to `answer_count` may be pending.
+	 */
+	struct answer *answers;
+	uint32_t answer_mask, answer_next, answer_count;
+};
+
+struct transport {
+	struct qp qp;
+	uint32_t peer_qpn;
+	uint16_t mtu;
+	uint8_t mtu_shift, service;
+	uint8_t access, reads_max;
+	bool scheduled, failure_reported;
+	/* Set from any core, when a service of the daemon takes over our peer. */
+	atomic_bool displaced;
+	TAILQ_ENTRY(transport) ready_link;
+
+	struct requester requester;
+	struct responder responder;
+	struct envelope envelope;
+	struct path path;
+	struct recovery recovery;
+
+	/* Waits for a next hop or a free frame. */
+	struct timer stall;
+	bool claimed, in_group, probing;
+	LIST_ENTRY(transport) claim_link;
+	struct wr probe;
+	/* As they were set; the fields above repeat what the data path needs. */
+	struct ibv_qp_attr attributes;
+};
+
+static inline struct transport *transport_of(const struct qp *qp)
+{
+	return container_of(qp, struct transport, qp);
+}
+
+static inline uint32_t packets_for(const struct transport *self, uint32_t length)
+{
+	return length ? (uint32_t)(((uint64_t)length + self->mtu - 1) >> self->mtu_shift) : 1;
+}
+
+static inline bool wr_is_atomic(const struct wr *wr)
+{
+	return wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+/* Whether it completes by a response that carries data. */
+static inline bool wr_reads(const struct wr *wr)
+{
+	return wr->opcode == IBV_WR_RDMA_READ || wr_is_atomic(wr);
+}
+
+static inline void raise_event(struct transport *self, enum ibv_event_type event)
+{
+	if (self->qp.ops->event)
+		self->qp.ops->event(&self->qp, event);
+}
+
+/* Why a QP stopped sending in its turn. */
+enum turn_end { TURN_IDLE, TURN_USED_UP, TURN_STALLED };
+
+/* scheduler.c */
+void schedule_now(struct transport *self);
+void unschedule(struct transport *self);
+void schedulers_start(void);
+
+static inline void schedule(struct transport *self)
+{
+	if (!self->scheduled)
+		schedule_now(self);
+}
+
+/* requester.c */
+enum turn_end requester_send(struct transport *self, struct lane *lane, unsigned int quota);
+/* Hands the oldest request back. Any status but success fails the QP. */
+void requester_complete(struct transport *self, enum ibv_wc_status status);
+
+/* completer.c */
+void completer_receive(struct transport *self, const struct packet *packet);
+
+/* recovery.c */
+void recovery_start(struct transport *self);
+void recovery_note_sent(struct transport *self, const struct outgoing *packet);
+void recovery_note_progress(struct transport *self, uint32_t acknowledged);
+/* The peer misses the oldest unacknowledged packet, or we miss its response. */
+void recovery_note_gap(struct transport *self, uint32_t psn);
+void recovery_note_not_ready(struct transport *self, uint8_t delay_code);
+/* After a move to another core. */
+void recovery_resume(struct transport *self);
+
+/* responder.c */
+void responder_receive(struct transport *self, const struct packet *packet);
+void responder_complete(struct transport *self, enum ibv_wc_status status);
+/* Completes the receive in hand with what the message's last packet says. */
+void responder_deliver(struct transport *self, const struct packet *packet,
+		       enum ibv_wc_opcode opcode);
+void responder_refuse(struct transport *self, enum syndrome syndrome);
+
+/* answer.c */
+/* Returns SYNDROME_ACK, a fatal syndrome, or 0 to drop the packet. */
+enum syndrome answer_accept(struct transport *self, const struct packet *packet);
+void answer_again(struct transport *self, const struct packet *packet);
+enum turn_end answers_send(struct transport *self, struct lane *lane, unsigned int quota);
+
+/* datagram.c */
+void datagram_receive(struct transport *self, const struct packet *packet);
+
+/* multicast.c */
+void multicast_receive(struct port *port, const struct packet *packet);
+void multicast_leave_all(struct transport *self);
+
+/* attributes.c */
+void transport_apply_attributes(struct transport *self);
+
+/* lifecycle.c */
+void transport_flush(struct transport *self);
+void transport_reset(struct transport *self);

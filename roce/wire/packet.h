@@ -1,0 +1,56 @@
+/* Takes a received frame apart. */
+#pragma once
+
+#include "dataplane/address.h"
+#include "dataplane/bytes.h"
+#include "roce/wire/headers.h"
+
+/* Points into the frame. */
+struct packet {
+	const uint8_t *ip, *extensions, *payload;
+	uint32_t payload_length;
+	uint32_t qpn, psn;
+	uint16_t traits;
+	uint8_t opcode, pad;
+	bool ipv6, ack_requested, solicited;
+	/* Set by `packet_verify`, if the payload is a whole page. */
+	uint32_t payload_crc;
+};
+
+enum packet_verdict {
+	PACKET_ROCE,
+	PACKET_NOT_ROCE,
+	PACKET_MALFORMED,
+	PACKET_UNSUPPORTED,
+	PACKET_WRONG_PKEY
+};
+
+enum packet_verdict packet_parse(const uint8_t *frame, size_t length, struct packet *packet);
+/* Whether the ICRC is right. */
+bool packet_verify(struct packet *packet);
+
+static inline struct in6_addr packet_address(const struct packet *packet, unsigned int which)
+{
+	struct in6_addr address;
+
+	if (!packet->ipv6)
+		return ip_from_v4(packet->ip + 12 + which * sizeof(struct in_addr));
+	memcpy(&address, packet->ip + 8 + which * sizeof(address), sizeof(address));
+	return address;
+}
+
+static inline struct in6_addr packet_source(const struct packet *packet)
+{
+	return packet_address(packet, 0);
+}
+
+static inline struct in6_addr packet_destination(const struct packet *packet)
+{
+	return packet_address(packet, 1);
+}
+
+/* With HAS_IMMEDIATE or HAS_INVALIDATE. */
+static inline uint32_t packet_immediate(const struct packet *packet)
+{
+	return load_be32(packet->payload - sizeof(uint32_t));
+}

@@ -117,6 +117,13 @@ void nfs4_client_confirm(struct nfs4_client *client)
 	client->confirmed = true;
 }
 
+static void drop_record(struct nfs4_client *client)
+{
+	if (client->recorded)
+		nfs4_record_remove(&client->record);
+	client->recorded = false;
+}
+
 /* Cuts the client off. Its opens and locks still stand in the way of others. */
 static void end(struct nfs4_client *client)
 {
@@ -130,8 +137,7 @@ static void end(struct nfs4_client *client)
 	owner_forget_if_unused(siblings);
 	while (!LIST_EMPTY(&client->sessions))
 		nfs4_session_destroy(LIST_FIRST(&client->sessions));
-	if (client->recorded)
-		nfs4_record_remove(&client->record);
+	drop_record(client);
 }
 
 static bool dispose(struct registered *entry)
@@ -175,6 +181,11 @@ void nfs4_clients_tick(void)
 
 	for (struct nfs4_client *client = LIST_FIRST(&clients), *next; client; client = next) {
 		next = LIST_NEXT(client, link);
+		/* An idle mount must not hold everyone up after a restart. */
+		if (client->state_count)
+			client->seconds_without_state = 0;
+		else if (client->recorded && ++client->seconds_without_state > nfs4_lease_seconds)
+			drop_record(client);
 		if (!client->ended && has_expired(client, now)) {
 			if (client->state_count)
 				log_event("NFSv4: the lease of %s has expired, with %u stateids",
@@ -191,7 +202,10 @@ void nfs4_clients_tick(void)
 void nfs4_clients_stop(void)
 {
 	while (!LIST_EMPTY(&clients)) {
-		LIST_FIRST(&clients)->recorded = false;
-		nfs4_client_destroy(LIST_FIRST(&clients));
+		struct nfs4_client *client = LIST_FIRST(&clients);
+
+		if (client->state_count)
+			client->recorded = false;
+		nfs4_client_destroy(client);
 	}
 }

@@ -58,6 +58,7 @@ struct nfs4_client {
 	uint32_t session_count;
 	LIST_HEAD(, nfs4_open) opens;
 	uint32_t state_count;
+	uint32_t seconds_without_state;
 	struct lock_account account;
 	LIST_ENTRY(nfs4_client) link;
 };
@@ -92,5 +93,5 @@ void nfs4_client_destroy(struct nfs4_client *client);
 
 /* Once a second: ends the leases that have run out. */
 void nfs4_clients_tick(void);
-/* Destroys them all, and leaves their records. */
+/* Destroys them all, and leaves the records of those that have something to reclaim. */
 void nfs4_clients_stop(void);

@@ -109,6 +109,9 @@ static enum nfs4_status reserve(struct compound *c)
 
 	if (status)
 		return status;
+	/* This OPEN has taken a whole lease, and the record has gone again. */
+	if (args->claim != CLAIM_PREVIOUS && !client_of(c)->recorded)
+		return NFS4ERR_DELAY;
 	if (!open) {
 		struct state_key key = key_of(c);
 
@@ -174,6 +177,7 @@ static enum nfs4_status record_client(struct compound *c)
 		return NFS4ERR_BADSESSION;
 	if (c->args.open.claim == CLAIM_PREVIOUS)
 		return NFS4_OK;
+	client->seconds_without_state = 0;
 	if (!client->recorded)
 		client->recorded = nfs4_record_add(&client->record);
 	if (!client->recorded)

@@ -1,7 +1,7 @@
 /*
  * Client records in the state folder, and the grace period in which their clients may reclaim
  * (RFC 5661, 8.4.2 and 8.4.3). A record says that nobody else has been given this client's locks.
- * Only a client that has opened a file has one. Everything needs the lock table's mutex.
+ * Only a client that has had a file open lately has one. Everything needs the lock table's mutex.
  */
 #pragma once
 

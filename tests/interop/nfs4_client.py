@@ -1,6 +1,7 @@
 """A small NFSv4.1 client over TCP, for saying what Linux never would."""
 
 import itertools
+import os
 import socket
 from typing import NamedTuple
 
@@ -103,7 +104,7 @@ class Client:
 
     def __init__(self, connection, name=None, verifier=1, complete=True, minor=2, **limits):
         self.connection = connection
-        self.name = name or f"client {next(names)}"
+        self.name = name or f"client {os.getpid()}.{next(names)}"
         self.minor = minor
         self.identity, = succeeded(connection.compound(op.exchange_id(self.name, verifier)))
         self.id = self.identity.client

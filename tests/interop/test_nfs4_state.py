@@ -230,9 +230,23 @@ def test_with_nobody_to_wait_for_there_is_no_grace(rnicd, connect):
     file, stateid = leaver.open(rnicd.folder / "file")
     leaver.do(file, op.close(stateid), op.destroy_session(leaver.session))
     succeeded(leaver.connection.compound(op.destroy_client(leaver.id)))
+    Client(connect(rnicd), "has closed its file").do(file, op.open_(), op.close(op.CURRENT))
     rnicd.stop()
     rnicd.launch()
     Client(connect(rnicd)).do(file, op.open_())
+
+
+def test_a_client_is_on_record_only_while_it_uses_files(new_rnicd, connect):
+    def records():
+        return list((server.scratch / "state").glob("nfs4-client-*"))
+    server = new_rnicd(options=["--lease", "2"])
+    client = Client(connect(server))
+    file, stateid = client.open(server.folder / "file")
+    assert records()
+    client.do(file, op.close(stateid))
+    wait_until(lambda: client.do() and not records(), "the record to go")
+    client.do(file, op.open_())
+    assert records()
 
 
 def test_who_misses_one_grace_period_cannot_reclaim_in_the_next(new_rnicd, connect):

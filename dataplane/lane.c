@@ -154,9 +154,10 @@ void lane_loop_back(struct lane *lane, struct rte_mbuf *frame)
 static void finish_handing(struct station *station)
 {
 	struct frame_queue *queue = &station->handing;
+	const struct rte_mempool *pool = queue->frames[0]->pool;
 	unsigned int taken = 0;
 
-	if (rte_mempool_ops_get_count(queue->frames[0]->pool) > HANDOVER_POOL_RESERVE)
+	if (rte_mempool_get_ops(pool->ops_index)->get_count(pool) > HANDOVER_POOL_RESERVE)
 		taken = rte_ring_mp_enqueue_burst(
 			station_at(core_index(station->handing_to))->handed_to_us,
 			(void **)queue->frames, queue->count, NULL);

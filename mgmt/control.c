@@ -18,8 +18,8 @@
 #include "dataplane/log.h"
 #include "dataplane/timer.h"
 #include "mgmt/commands.h"
-#include "roce/verbs/control_path.h"
 #include "roce/verbs/service.h"
+#include "roce/verbs/socket_path.h"
 
 enum { REQUEST_MAX = 256, CALLERS_MAX = 1024 };
 
@@ -101,7 +101,7 @@ static void read_request(struct watch *watch, uint32_t events __rte_unused)
 		return;
 	caller->request[strcspn(caller->request, "\r\n")] = '\0';
 	if (strcmp(caller->request, "verbs") == 0)
-		verbs_service_adopt(forget(caller));
+		close(forget(caller));
 	else
 		answer(caller);
 }
@@ -132,7 +132,7 @@ static void accept_caller(struct watch *watch, uint32_t events __rte_unused)
 
 int control_claim(void)
 {
-	const char *path = control_path();
+	const char *path = verbs_socket_path();
 	char folder[sizeof(address.sun_path)];
 	struct stat existing;
 

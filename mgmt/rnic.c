@@ -13,7 +13,7 @@
 #include <jansson.h>
 
 #include "mgmt/run_verbs.h"
-#include "roce/verbs/control_path.h"
+#include "roce/verbs/socket_path.h"
 
 enum { EXIT_USAGE = 2, ANSWER_SECONDS = 10 };
 
@@ -31,7 +31,7 @@ static json_t *ask(const char *command)
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-	snprintf(address.sun_path, sizeof(address.sun_path), "%s", control_path());
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s", verbs_socket_path());
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = ANSWER_SECONDS },
 		   sizeof(struct timeval));
 	if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
@@ -111,8 +111,6 @@ int main(int count, char **arguments)
 	const struct command *command = NULL;
 	bool as_json = false;
 
-	if (count > 1 && strcmp(arguments[1], "run") == 0)
-		return run_verbs(arguments + 2);
 	for (int i = 1; i < count; i++) {
 		if (strcmp(arguments[i], "--help") == 0 || strcmp(arguments[i], "-h") == 0)
 			return fputs(usage, stdout) < 0;

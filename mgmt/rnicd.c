@@ -20,7 +20,7 @@ static void nfs_stopped(int result)
 		log_event("%s", error_text());
 		exit_status = EXIT_FAILURE;
 	}
-	verbs_service_stop(cores_stop);
+	cores_stop();
 }
 
 static void take_signal(int signal)

@@ -15,5 +15,5 @@ int roce_start(void)
 void roce_stop(void)
 {
 	connections_free_all();
-	registry_free_all();
+	cm_registry_free_all();
 }

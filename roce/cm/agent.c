@@ -199,7 +199,7 @@ void agent_free(struct agent *agent)
 	agent_enter(agent, AGENT_IDLE);
 	timer_cancel(&agent->timer);
 	orphans -= agent->orphan;
-	registry_remove(agent);
+	cm_registry_remove(agent);
 	path_close(&agent->path);
 	free(agent);
 }

@@ -87,17 +87,17 @@ void agent_abandon(struct agent *agent);
 void agent_free(struct agent *agent);
 
 /* registry.c */
-void registry_add(struct agent *agent);
+void cm_registry_add(struct agent *agent);
 /* Once a passive agent knows its peer, so that repeated requests find it. */
-void registry_add_passive(struct agent *agent);
-int registry_bind(struct agent *agent, const struct endpoint *local);
+void cm_registry_add_passive(struct agent *agent);
+int cm_registry_bind(struct agent *agent, const struct endpoint *local);
 /* Whether another agent's binding stands in the way of listening. */
-bool registry_port_is_shared(const struct agent *agent);
-void registry_remove(struct agent *agent);
-struct agent *registry_find(uint32_t id);
-struct agent *registry_find_passive(const struct in6_addr *peer, uint32_t peer_id);
-struct agent *registry_find_listener(enum cm_service service, const struct endpoint *local);
-void registry_free_all(void);
+bool cm_registry_port_is_shared(const struct agent *agent);
+void cm_registry_remove(struct agent *agent);
+struct agent *cm_registry_find(uint32_t id);
+struct agent *cm_registry_find_passive(const struct in6_addr *peer, uint32_t peer_id);
+struct agent *cm_registry_find_listener(enum cm_service service, const struct endpoint *local);
+void cm_registry_free_all(void);
 
 /* inbound.c */
 void cm_receive(struct port *port, const struct packet *packet);

@@ -31,7 +31,7 @@ struct cm_id *cm_create(enum cm_service service,
 			.ack_timeout = ACK_TIMEOUT_DEFAULT },
 		.own.psn = random_u32() & PSN_MASK,
 	};
-	registry_add(agent);
+	cm_registry_add(agent);
 	return &agent->id;
 }
 
@@ -68,7 +68,7 @@ int cm_bind(struct cm_id *id, const struct endpoint *local)
 		return -EINVAL;
 	if (!port && !ip_is_any(&local->ip))
 		return -EADDRNOTAVAIL;
-	result = registry_bind(agent_of(id), local);
+	result = cm_registry_bind(agent_of(id), local);
 	id->port = result == 0 ? port : NULL;
 	return result;
 }
@@ -88,7 +88,7 @@ int cm_listen(struct cm_id *id, unsigned int backlog)
 		return result;
 	if ((agent->state != AGENT_IDLE && agent->state != AGENT_LISTENING) || agent->path.route)
 		return -EINVAL;
-	if (registry_port_is_shared(agent))
+	if (cm_registry_port_is_shared(agent))
 		return -EADDRINUSE;
 	agent->backlog = backlog ? MIN(backlog, BACKLOG_MAX) : BACKLOG_MAX;
 	agent_enter(agent, AGENT_LISTENING);

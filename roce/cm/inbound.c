@@ -74,7 +74,7 @@ static struct agent *create_passive(struct port *port, const struct message *req
 		agent_free(agent);
 		return NULL;
 	}
-	registry_add_passive(agent);
+	cm_registry_add_passive(agent);
 	agent_enter(agent, AGENT_REQUEST_RECEIVED);
 	return agent;
 }
@@ -101,7 +101,7 @@ static void take_new_request(struct port *port, const struct message *request)
 	enum cm_service service = request->type == MESSAGE_REQ ? CM_CONNECTED : CM_DATAGRAM;
 	struct endpoint local = { request->destination, (uint16_t)request->service_id };
 	struct agent *listener = request->service_id == service_id_of(service, local.port)
-					 ? registry_find_listener(service, &local)
+					 ? cm_registry_find_listener(service, &local)
 					 : NULL;
 	bool room = agents_have_room(&request->source.ip) &&
 		    (!listener || listener->waiting < listener->backlog);
@@ -131,7 +131,7 @@ static void take_new_request(struct port *port, const struct message *request)
 
 static void take_request(struct port *port, const struct message *request)
 {
-	struct agent *agent = registry_find_passive(&request->source.ip, request->sender_id);
+	struct agent *agent = cm_registry_find_passive(&request->source.ip, request->sender_id);
 
 	/* A peer that restarted may use an identifier again, but not its transaction too. */
 	if (!agent || (agent->state == AGENT_CLOSED && agent->transaction != request->transaction &&
@@ -209,7 +209,7 @@ static bool take_answer(struct agent *agent, const struct message *message)
 /* An answer must come from the peer, to our address, and name every identifier that is known. */
 static struct agent *addressee_of(const struct message *message)
 {
-	struct agent *agent = registry_find(message->receiver_id);
+	struct agent *agent = cm_registry_find(message->receiver_id);
 
 	if (!agent || !agent->path.route || !ip_equal(&agent->id.remote.ip, &message->source.ip) ||
 	    !ip_equal(&agent->id.local.ip, &message->destination))

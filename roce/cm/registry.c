@@ -11,7 +11,7 @@ LIST_HEAD(bucket, agent);
 
 static struct bucket by_id[BUCKETS], by_peer[BUCKETS], by_port[BUCKETS];
 
-struct agent *registry_find(uint32_t id)
+struct agent *cm_registry_find(uint32_t id)
 {
 	struct agent *agent;
 
@@ -21,11 +21,11 @@ struct agent *registry_find(uint32_t id)
 	return agent;
 }
 
-void registry_add(struct agent *agent)
+void cm_registry_add(struct agent *agent)
 {
 	do
 		agent->own.id = random_u32();
-	while (agent->own.id == 0 || registry_find(agent->own.id));
+	while (agent->own.id == 0 || cm_registry_find(agent->own.id));
 	LIST_INSERT_HEAD(&by_id[agent->own.id % BUCKETS], agent, id_link);
 }
 
@@ -34,13 +34,13 @@ static struct bucket *peer_bucket(const struct in6_addr *peer, uint32_t peer_id)
 	return &by_peer[rte_jhash_32b(peer->s6_addr32, 4, peer_id) % BUCKETS];
 }
 
-void registry_add_passive(struct agent *agent)
+void cm_registry_add_passive(struct agent *agent)
 {
 	agent->passive = true;
 	LIST_INSERT_HEAD(peer_bucket(&agent->id.remote.ip, agent->peer.id), agent, peer_link);
 }
 
-struct agent *registry_find_passive(const struct in6_addr *peer, uint32_t peer_id)
+struct agent *cm_registry_find_passive(const struct in6_addr *peer, uint32_t peer_id)
 {
 	struct agent *agent;
 
@@ -76,7 +76,7 @@ static bool conflicts(const struct agent *agent, bool may_share)
 	return false;
 }
 
-bool registry_port_is_shared(const struct agent *agent)
+bool cm_registry_port_is_shared(const struct agent *agent)
 {
 	return conflicts(agent, false);
 }
@@ -93,7 +93,7 @@ static bool find_free_port(struct agent *agent)
 	return false;
 }
 
-int registry_bind(struct agent *agent, const struct endpoint *local)
+int cm_registry_bind(struct agent *agent, const struct endpoint *local)
 {
 	agent->id.local = *local;
 	if (local->port ? conflicts(agent, agent->id.reuse_address) : !find_free_port(agent)) {
@@ -105,7 +105,7 @@ int registry_bind(struct agent *agent, const struct endpoint *local)
 	return 0;
 }
 
-struct agent *registry_find_listener(enum cm_service service, const struct endpoint *local)
+struct agent *cm_registry_find_listener(enum cm_service service, const struct endpoint *local)
 {
 	struct agent *agent;
 
@@ -126,7 +126,7 @@ static void disown_requests(struct agent *listener)
 				agent->listener = NULL;
 }
 
-void registry_remove(struct agent *agent)
+void cm_registry_remove(struct agent *agent)
 {
 	LIST_REMOVE(agent, id_link);
 	if (agent->passive)
@@ -137,7 +137,7 @@ void registry_remove(struct agent *agent)
 		disown_requests(agent);
 }
 
-void registry_free_all(void)
+void cm_registry_free_all(void)
 {
 	for (unsigned int i = 0; i < BUCKETS; i++)
 		for (struct agent *agent = LIST_FIRST(&by_id[i]), *next; agent; agent = next) {

@@ -16,6 +16,22 @@ OPEN_TO_ALL = "*(rw,no_root_squash,insecure)"
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 
 
+def af_packet(interface: str, number: int = 0) -> str:
+    return f"net_af_packet{number},iface={interface},blocksz=36864,framesz=9216,framecnt=1024"
+
+
+def memif(role: str, socket: Path) -> str:
+    """One end of a link through shared memory. `role` is server or client."""
+    return f"net_memif0,role={role},socket={socket},socket-abstract=no,bsize=4352,rsize=9"
+
+
+def eal_arguments(ports: Sequence[str], poll_cores: int = 0) -> list[str]:
+    # The lcores float, because the tests share the CPUs with emulators.
+    cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+    return ["--lcores", f"(0-{poll_cores})@({cpus})", "--no-pci", "--no-huge", "-m", "512",
+            "--no-shconf", *(word for port in ports for word in ("--vdev", port))]
+
+
 class Rnicd(Namespace):
     """
     `clients` is the rest of the exports(5) line for `folder`; with None nothing is exported.
@@ -37,14 +53,10 @@ class Rnicd(Namespace):
         self.cables = [network.plug(self, f"veth{port}", mtu) for port in range(ports)]
         self.process: subprocess.Popen | None = None
 
-        # The lcores float, because the tests share the CPUs with emulators.
-        cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
-        self.eal = ["--lcores", f"(0-{poll_cores})@({cpus})", "--no-pci", "--no-huge",
-                    "-m", "512", "--no-shconf"]
+        self.eal = eal_arguments([af_packet(f"veth{port}", port) for port in range(ports)],
+                                 poll_cores)
         self.options = ["--mtu", str(mtu), "--state-dir", str(self.scratch / "state"), *options]
         for port, address in enumerate(self.addresses):
-            self.eal += ["--vdev", f"net_af_packet{port},iface=veth{port},"
-                                   "blocksz=36864,framesz=9216,framecnt=1024"]
             for cidr in address.cidrs:
                 self.options += ["--addr", f"{port}={cidr}"]
         if clients is not None:

@@ -6,36 +6,47 @@ import signal
 import sys
 from typing import Any, Sequence
 
-from .daemon import Rnicd
+from .daemon import Rnicd, eal_arguments, memif
 from .guest import Guest
-from .network import Network
+from .network import BRIDGE_MTU, Namespace, Network
 
 
 def say(text: str) -> None:
     print(f"\n== {text}", flush=True)
 
 
-def show(station: Rnicd, command: Sequence[Any]) -> None:
+def show(station: Namespace, command: Sequence[Any]) -> None:
     print("$", shlex.join(map(str, command)), flush=True)
     if station.start(command).wait() != 0:
-        sys.exit(f"demo: {command[0]} failed. rnicd's log:\n{station.log}")
+        sys.exit(f"demo: {command[0]} failed")
+
+
+def launch(server: Rnicd) -> None:
+    say("Starting rnicd on a virtual port, in a private network namespace")
+    print("$", shlex.join(server.command))
+    server.launch()
+    show(server, ["rnic", "status"])
 
 
 def use_from_load_generator(network: Network, server: Rnicd) -> None:
-    with contextlib.closing(Rnicd(network, clients=None)) as client:
+    server.eal = eal_arguments([memif("server", server.scratch / "link")])
+    launch(server)
+    with contextlib.closing(Namespace()) as client:
         def load(*options: Any) -> None:
-            show(client, ["rnic-load", *client.eal, "--", "--addr", client.addresses[0].cidrs[0],
-                          "--size", "128M", "--seconds", 2, "--keep", *options,
+            show(client, ["rnic-load", *eal_arguments([memif("client", server.scratch / "link")]),
+                          "--", "--addr", network.new_address().cidrs[0], "--mtu", BRIDGE_MTU,
+                          "--size", "64M", "--seconds", 2, "--keep", *options,
                           f"{server.ip}:{server.folder}"])
 
-        say("Writing a file over RoCE and reading it 1 MiB at a time. Every byte is checked")
+        say("Writing a file over RoCE, and reading it 1 MiB at a time. Every byte is checked")
         load("--name", "large-blocks")
         say("Random reads and writes of 4 KiB")
         load("--name", "small-blocks", "--block", "4k", "--depth", 64, "--random", "--read", 70)
-    print("These speeds are a veth's, where the kernel copies every frame. See ./run bench.")
+    print("The link was memif: real frames in shared memory, with one core at each end.")
 
 
 def use_from_linux(network: Network, server: Rnicd) -> None:
+    launch(server)
     say("Booting a Linux guest with Soft-RoCE")
     with contextlib.closing(Guest(network)) as guest:
         mount = f"mount -o rdma {server.ip}:{server.folder} /mnt"
@@ -54,11 +65,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     use = use_from_linux if "--linux" in sys.argv else use_from_load_generator
     with contextlib.closing(Network()) as network, contextlib.closing(Rnicd(network)) as server:
-        say("Starting rnicd on a virtual port, in a private network namespace")
-        print("$", shlex.join(server.command))
-        server.launch()
-        show(server, ["rnic", "status"])
-        use(network, server)
+        try:
+            use(network, server)
+        except BaseException:
+            print(server.log, end="", file=sys.stderr)
+            raise
         say("The files are ordinary files in an ordinary folder")
         show(server, ["ls", "-lh", server.folder])
     say("Done. The daemon, the namespaces and the folder are gone")

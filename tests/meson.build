@@ -9,6 +9,7 @@ subdir('unit/fs')
 
 # Unit tests of locks and NFS version 4.
 subdir('unit/lock')
+subdir('caller')
 
 # Unit tests of NFS version 3.
 

@@ -14,7 +14,7 @@ from rpc_client import Reader, opaque, u32
 
 pytest_plugins = ["nfs4_fixtures"]
 DATA = random.Random(3).randbytes(300_001)
-READ_RESPONSE_LAST = "udp dport 4791 @th,64,8 0x0f"
+LAST_READ_RESPONSE = "udp dport 4791 @th,64,8 { 0x0f, 0x10 }"
 
 
 class RdmaStation(Namespace):
@@ -58,7 +58,7 @@ def test_a_write_stuck_on_rdma_is_finished_over_tcp(network, server4, rdma, alic
     file, stateid = alice.open(home / "file")
     ops = [alice.next_sequence(), file, op.write(DATA, 5, stateid)]
     before = server4.stats()
-    with network.dropping(READ_RESPONSE_LAST):
+    with network.dropping(LAST_READ_RESPONSE):
         caller = rdma.begin(server4, ops, DATA)
         await_arrival(server4, before)
         assert alice.do(file, op.getattr_("size"), slot=1).size == 0

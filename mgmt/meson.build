@@ -1,4 +1,4 @@
 executable('rnicd', 'commands.c', 'control.c', 'options.c', 'rnicd.c',
-  dependencies: [nfs_offload, jansson], install: true)
+  dependencies: [nfs_offload, verbs_service, jansson], install: true)
 
-executable('rnic', 'rnic.c', include_directories: root, dependencies: jansson, install: true)
+executable('rnic', 'rnic.c', 'run_verbs.c', dependencies: [jansson, verbs_location], install: true)

@@ -10,3 +10,5 @@ roce = declare_dependency(
     'wire/envelope.c', 'wire/icrc.c', 'wire/operations.c', 'wire/packet.c',
     dependencies: roce_needs),
   dependencies: roce_needs)
+
+subdir('verbs')

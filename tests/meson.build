@@ -14,3 +14,5 @@ subdir('caller')
 # Unit tests of NFS version 3.
 
 # Unit tests of the verbs library.
+subdir('unit/verbs')
+subdir('verbs')

@@ -101,7 +101,7 @@ static void read_request(struct watch *watch, uint32_t events __rte_unused)
 		return;
 	caller->request[strcspn(caller->request, "\r\n")] = '\0';
 	if (strcmp(caller->request, "verbs") == 0)
-		close(forget(caller));
+		verbs_service_adopt(forget(caller));
 	else
 		answer(caller);
 }

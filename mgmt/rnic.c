@@ -111,6 +111,8 @@ int main(int count, char **arguments)
 	const struct command *command = NULL;
 	bool as_json = false;
 
+	if (count > 1 && strcmp(arguments[1], "run") == 0)
+		return run_verbs(arguments + 2);
 	for (int i = 1; i < count; i++) {
 		if (strcmp(arguments[i], "--help") == 0 || strcmp(arguments[i], "-h") == 0)
 			return fputs(usage, stdout) < 0;

@@ -23,6 +23,11 @@ static void nfs_stopped(int result)
 	cores_stop();
 }
 
+static void verbs_stopped(void)
+{
+	nfs_service_stop(nfs_stopped);
+}
+
 static void take_signal(int signal)
 {
 	static bool stopping;
@@ -36,7 +41,7 @@ static void take_signal(int signal)
 	stopping = true;
 	log_event("stopping");
 	control_stop();
-	nfs_service_stop(nfs_stopped);
+	verbs_service_stop(verbs_stopped);
 }
 
 static int start(const struct options *options)

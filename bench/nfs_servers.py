@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import statistics
 import subprocess
 import tempfile
@@ -9,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator
 
-from lab.daemon import OPEN_TO_ALL, Rnicd
+from lab.daemon import OPEN_TO_ALL, Rnicd, af_packet, memif
 from lab.network import BRIDGE_MTU, Host, Namespace, Network
 from lab.process import end, wait_until
 from rows import CLIENT_CPU, SERVER_CPU, Plan, pinned
 
-AF_PACKET = "net_af_packet0,iface={},blocksz=36864,framesz=9216,framecnt=1024"
-MEMIF = "net_memif0,role={},socket={},socket-abstract=no,bsize=4352,rsize=9"
+# Enough for the largest RoCE frame.
+MEMIF_MTU = 4200
 
 GANESHA_CONFIGURATION = """
 NFS_CORE_PARAM {{ Protocols = 3; Enable_NLM = false; Enable_RQUOTA = false; }}
@@ -87,17 +89,18 @@ def rnicd(network: Network, link: str, cache: int = 1024) -> Iterator[Target]:
     """`link` is memif or veth for RoCE, or tcp for the kernel's TCP on a veth. `cache` is in MiB."""
     with memory_folder() as folder, contextlib.ExitStack() as stack:
         options = ["--cache", f"{cache}M", "--export", f"{folder} {OPEN_TO_ALL}"]
-        server = stack.enter_context(contextlib.closing(PinnedRnicd(network, None, options)))
+        mtu = MEMIF_MTU if link == "memif" else BRIDGE_MTU
+        server = stack.enter_context(contextlib.closing(PinnedRnicd(network, None, options, mtu)))
         client = stack.enter_context(
             contextlib.closing(Host(network) if link == "tcp" else Namespace()))
-        server_port, client_port = AF_PACKET.format("veth0"), AF_PACKET.format("eth0")
+        server_port, client_port = af_packet("veth0"), af_packet("eth0")
         if link == "memif":
-            server_port, client_port = (MEMIF.format(role, server.scratch / "memif")
+            server_port, client_port = (memif(role, server.scratch / "memif")
                                         for role in ("server", "client"))
         elif link == "veth":
             network.plug(client, "eth0", BRIDGE_MTU)
         arguments = ["--tcp"] if link == "tcp" else [
-            *eal(CLIENT_CPU, 256, client_port), "--", "--mtu", BRIDGE_MTU,
+            *eal(CLIENT_CPU, 256, client_port), "--", "--mtu", mtu,
             "--addr", network.new_address().cidrs[0]]
         server.eal = eal(SERVER_CPU, cache + 256, server_port)
         server.launch()
@@ -123,4 +126,6 @@ def ganesha(network: Network, link: str) -> Iterator[Target]:
         stack.callback(end, process, timeout=0)
         wait_until(lambda: "NFS SERVER INITIALIZED" in log.read_text(), "Ganesha to serve")
         pid = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+        stack.callback(process.wait)
+        stack.callback(os.kill, pid, signal.SIGKILL)
         yield Target(client, ["--tcp"], f"{server.ip}:{folder}", pid)

@@ -64,12 +64,15 @@ static void tick(struct timer *timer)
 	seen.operations = operations;
 	seen.bytes = bytes;
 	seen.time = core_now();
-	if (core_now() - seen.last_movement < settings.patience) {
+	if (core_now() - seen.last_movement >= settings.patience)
+		load_fail("%s has not answered within --timeout",
+			  endpoint_text(&settings.server).text);
+	else if (load_interrupted && !phase)
+		load_fail("interrupted while connecting");
+	if (load_failed)
+		finish();
+	else
 		timer_arm(timer, SECOND, tick);
-		return;
-	}
-	load_fail("%s has not answered within --timeout", endpoint_text(&settings.server).text);
-	finish();
 }
 
 static void restart_ticker(void)
@@ -166,11 +169,8 @@ static void await_link(struct timer *timer)
 /* The first signal ends the load and tidies up; a second one does not wait. */
 static void on_signal(int number)
 {
-	(void)number;
-	if (!atomic_exchange(&load_interrupted, true) && phase)
-		return;
-	load_fail("interrupted");
-	finish();
+	if (atomic_exchange(&load_interrupted, true))
+		_exit(128 + number);
 }
 
 static void take_own_credentials(void)
@@ -199,22 +199,46 @@ static int prepare_clients(void)
 	return 0;
 }
 
-static void run(void)
+/* Returns 0, or -1 with an error. */
+static int prepare(void)
 {
 	static struct timer link_timer;
 
-	if (rpc_start() || prepare_clients()) {
+	if (rpc_start() || prepare_clients())
+		return -1;
+	restart_ticker();
+	timer_arm(&link_timer, 0, await_link);
+	return 0;
+}
+
+static void run_on_own_port(void)
+{
+	if (launch_start(settings.eal_count, settings.eal_arguments, &settings.launch) ||
+	    roce_start() || prepare()) {
 		load_fail("%s", error_text());
 	} else {
 		launch_on_signal(on_signal);
-		restart_ticker();
-		timer_arm(&link_timer, 0, await_link);
-		if (settings.eal_count)
-			cores_run(true);
-		else
-			core_run(control_core(), UINT64_MAX);
+		cores_run(true);
 	}
 	rpc_free();
+	launch_close_ports();
+	pattern_destroy();
+	roce_stop();
+	launch_stop();
+}
+
+static void run_on_kernel_network(void)
+{
+	if (cores_create(0) || prepare()) {
+		load_fail("%s", error_text());
+	} else {
+		signal(SIGINT, on_signal);
+		signal(SIGTERM, on_signal);
+		core_run(control_core(), UINT64_MAX);
+	}
+	rpc_free();
+	pattern_destroy();
+	cores_destroy();
 }
 
 int main(int count, char **arguments)
@@ -223,24 +247,10 @@ int main(int count, char **arguments)
 		load_fail("%s", error_text());
 		return 2;
 	}
-	if (settings.eal_count) {
-		if (launch_start(settings.eal_count, settings.eal_arguments, &settings.launch) ||
-		    roce_start()) {
-			load_fail("%s", error_text());
-		} else {
-			run();
-			roce_stop();
-		}
-		pattern_destroy();
-		launch_stop();
-	} else {
-		if (cores_create(0))
-			load_fail("%s", error_text());
-		else
-			run();
-		pattern_destroy();
-		cores_destroy();
-	}
+	if (settings.eal_count)
+		run_on_own_port();
+	else
+		run_on_kernel_network();
 	for (unsigned int i = 0; clients && i < settings.connections; i++)
 		client_release(&clients[i]);
 	free(clients);

@@ -43,8 +43,7 @@ int pattern_create(uint32_t block_size, bool in_slab)
 
 void pattern_destroy(void)
 {
-	if (slab)
-		slab_destroy(slab);
+	slab_destroy(slab);
 	free(pages);
 	free(pattern.bytes);
 }

@@ -88,7 +88,7 @@ def test_a_copy_survives_kill_9(guest, new_rnicd, over_rdma):
     rnicd = new_rnicd(options=["--lease", "5"])
     with guest.mount(rnicd, over_rdma) as top:
         copy = guest.submit(checks.stream, f"{top}/file", 1, 48)
-        wait_until(lambda: rnicd.stats()["nfs_written_bytes"] > 4 * checks.MIB, "the copy")
+        wait_until(lambda: rnicd.stats()["rpc_write_bytes"] > 4 * checks.MIB, "the copy")
         rnicd.kill()
         assert not copy.done()
         rnicd.launch()
@@ -134,10 +134,9 @@ def test_a_cached_read_copies_nothing_and_a_write_copies_once(guest, rnicd):
     with guest.mount(rnicd, f"rdma,{V3}") as top:
         guest.call(checks.check_stream, f"{top}/file", 1, 8)
     read = rnicd.stats()
-
-    def copied(stats):
-        return sum(value for name, value in stats.items() if "copied" in name)
-
-    # RPC headers are copied, and they are all that may come on top.
-    assert size <= copied(written) < size * 1.01
-    assert copied(read) - copied(written) < size * 0.01
+    assert written["roce_page_bytes_placed"] == read["roce_page_bytes_placed"] == size
+    assert read["roce_page_bytes_attached"] == size
+    for other_copy in ("rpc_write_bytes_inline", "rpc_read_bytes_copied", "roce_page_bytes_copied",
+                       "roce_frames_gathered", "nfs_cache_merged_bytes", "nfs_disk_read_bytes",
+                       "nfs_disk_buffered_bytes"):
+        assert read[other_copy] == 0, other_copy

@@ -28,7 +28,7 @@ def failure_of(rnicd):
     (["--export", "/var/tmp 198.18.0.0/16(rw,nonsense)"], "nonsense"),
     (["--exports", "/no/such/file"], "/no/such/file"),
     (["--state-dir", "/dev/null/state"], "/dev/null/state"),
-    (["--cache", "64G"], "memory"),
+    (["--cache", "64G"], "65536 MiB"),
 ], ids=lambda value: " ".join(value) if isinstance(value, list) else "")
 def test_a_bad_option_is_named(new_rnicd, options, cause):
     rnicd = new_rnicd(launch=False)

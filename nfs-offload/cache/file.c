@@ -43,6 +43,13 @@ static void set_dirty(struct file_cache *file, struct index_node *leaf, uint64_t
 	cache_count_dirty(more);
 }
 
+static void retire(struct file_cache *file, struct page *page)
+{
+	if (file->retired)
+		page_put(file->retired);
+	file->retired = page;
+}
+
 /* May free the leaf. */
 static void drop(struct file_cache *file, struct index_node *leaf, uint64_t mask)
 {
@@ -99,6 +106,7 @@ static void drop_damaged(struct file_cache *file, struct index_node *leaf, uint6
 {
 	log_event("a cached page changed in memory and was dropped; check this machine's RAM");
 	count(&nfs_cache_damaged_pages);
+	retire(file, NULL);
 	if (leaf->dirty & index_bit(number))
 		file_cache_lose(file);
 	spoil_fills(file, number, number + 1);
@@ -218,7 +226,7 @@ static void install(struct file_cache *file, uint64_t first, uint64_t end, struc
 			struct cached_page *page = cached(pages[number - first]);
 
 			if (leaf->present & index_bit(number))
-				page_put(&leaf->pages[index_slot(number)]->page);
+				retire(file, &leaf->pages[index_slot(number)]->page);
 			page->written = page->waiting = RANGES_WHOLE;
 			leaf->pages[index_slot(number)] = page;
 		}
@@ -307,9 +315,11 @@ static bool use_cached(struct file_cache *file, struct fill *fill, unsigned int 
 
 void file_cache_begin_fill(struct file_cache *file, struct fill *fill)
 {
-	for (unsigned int i = 0; i < fill->count; i++)
+	fill->spoiled = fill->outdated = fill->completes_partial = false;
+	for (unsigned int i = 0; i < fill->count; i++) {
 		fill->missing[i] = !use_cached(file, fill, i);
-	fill->spoiled = false;
+		fill->completes_partial |= fill->missing[i] && find_sound(file, fill->first + i);
+	}
 	LIST_INSERT_HEAD(&file->fills, fill, link);
 }
 
@@ -325,27 +335,31 @@ static void overlay(struct cached_page *page, const struct cached_page *newer)
 	page->waiting = newer->waiting;
 }
 
-static void publish_filled(struct file_cache *file, uint64_t number, struct cached_page *page)
+static void finish_filled(struct file_cache *file, uint64_t number, struct cached_page *page,
+			  bool keep)
 {
-	struct index_node *leaf = index_make(&file->index, number);
+	struct index_node *leaf =
+		keep ? index_make(&file->index, number) : index_find(&file->index, number);
+	bool partial = leaf && leaf->partial & index_bit(number);
 
-	if (!leaf)
-		return;
-	if (leaf->partial & index_bit(number)) {
+	if (partial)
 		overlay(page, leaf->pages[index_slot(number)]);
+	if (!leaf || !keep)
+		return;
+	if (partial)
 		page_put(&leaf->pages[index_slot(number)]->page);
-		leaf->partial &= ~index_bit(number);
-	}
 	page_get(&page->page);
 	leaf->pages[index_slot(number)] = page;
 	leaf->present |= index_bit(number);
+	leaf->partial &= ~index_bit(number);
 }
 
 bool file_cache_end_fill(struct file_cache *file, struct fill *fill)
 {
 	for (unsigned int i = 0; i < fill->count; i++)
 		if (fill->missing[i] && !use_cached(file, fill, i) && !fill->spoiled)
-			publish_filled(file, fill->first + i, cached(fill->pages[i]));
+			finish_filled(file, fill->first + i, cached(fill->pages[i]),
+				      !fill->outdated);
 	LIST_REMOVE(fill, link);
 	return !fill->spoiled;
 }
@@ -355,6 +369,7 @@ size_t file_cache_collect(struct file_cache *file, uint64_t *next, uint64_t end,
 {
 	size_t taken = 0;
 
+	retire(file, NULL);
 	while (taken < room) {
 		struct index_node *leaf = index_next(&file->index, *next, true);
 
@@ -432,8 +447,13 @@ uint64_t file_cache_dirty_end(const struct file_cache *file)
 void file_cache_invalidate(struct file_cache *file, uint64_t first, uint64_t end)
 {
 	struct index_node *leaf;
+	struct fill *fill;
 
-	spoil_fills(file, first, end);
+	LIST_FOREACH(fill, &file->fills, link)
+		if (fill_overlaps(fill, first, end)) {
+			fill->outdated = true;
+			fill->spoiled |= fill->completes_partial;
+		}
 	while (first < end && (leaf = index_next(&file->index, first, false)) &&
 	       leaf->first < end) {
 		uint64_t mask = index_mask(leaf, first, end);
@@ -453,6 +473,7 @@ void file_cache_clear(struct file_cache *file)
 {
 	struct index_node *leaf;
 
+	retire(file, NULL);
 	file_cache_spoil_fills(file);
 	while ((leaf = index_next(&file->index, 0, false)))
 		drop(file, leaf, UINT64_MAX);

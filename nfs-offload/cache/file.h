@@ -28,8 +28,12 @@ struct fill {
 	struct page **pages;
 	/* Which pages must be read. The others were cached. */
 	bool missing[RUN_PAGES_MAX];
-	/* What it reads may be older than what was dropped from the cache meanwhile. */
+	/* Bytes that it needs have left the cache meanwhile, or the file has shrunk: try again. */
 	bool spoiled;
+	/* What it reads will do for the read that asked, but is too old to keep. */
+	bool outdated;
+	/* Some of its pages had dirty bytes when it began, which the read must see. */
+	bool completes_partial;
 	LIST_ENTRY(fill) link;
 };
 
@@ -39,6 +43,8 @@ struct file_cache {
 	/* How often dirty bytes were lost. */
 	unsigned int losses;
 	LIST_HEAD(, fill) fills;
+	/* The page that was last replaced. It is put later, so that no write waits to fetch it. */
+	struct page *retired;
 };
 
 /* A dirty page on its way to the disk, with a reference. */

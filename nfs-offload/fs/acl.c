@@ -59,7 +59,7 @@ static int get_both(struct fs_call *call)
 static int start_getacl(struct fs_call *call)
 {
 	op_report(call);
-	return op_block(call, get_both, NULL);
+	return op_block_briefly(call, get_both, NULL);
 }
 
 int fs_getacl(struct fs_call *call, const struct fs_handle *file, struct fs_acl *access,

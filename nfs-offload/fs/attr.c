@@ -95,6 +95,8 @@ static void absorb(struct inode *inode, const struct stat *stat, enum change_cau
 	if (cause == CHANGED_OUTSIDE && inode->attr.mode) {
 		count(&nfs_outside_changes);
 		file_cache_invalidate(&inode->cache, 0, UINT64_MAX);
+		if ((uint64_t)stat->st_size < inode->stamp.size)
+			file_cache_spoil_fills(&inode->cache);
 		inode->disturbed = true;
 		/* An ACL may have changed. */
 		inode->epoch++;
@@ -112,7 +114,7 @@ int inode_look(struct inode *inode, enum change_cause cause)
 {
 	struct stat stat;
 
-	if (fstat(inode->view.fd, &stat))
+	if (stat_fd(inode->view.fd, &stat))
 		return -errno;
 	absorb(inode, &stat, inode->attr.mode ? cause : CHANGED_OUTSIDE);
 	return 0;

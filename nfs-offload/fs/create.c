@@ -18,6 +18,11 @@ static bool is_exclusive(const struct fs_new *what)
 	return S_ISREG(what->type) && what->mode == FS_EXCLUSIVE;
 }
 
+static bool has_size(const struct fs_new *what)
+{
+	return S_ISREG(what->type) && what->set.which & FS_SET_SIZE && what->set.size;
+}
+
 /* 31 bits in each of two times, which every file system can store. */
 static struct timespec verifier_time(uint64_t half)
 {
@@ -39,7 +44,7 @@ static uint32_t wanted_mode(const struct target *dir, const struct fs_new *what)
 							   : mode;
 }
 
-/* Returns a descriptor of the new file, open for writing if it is regular, or a negative errno. */
+/* Returns a descriptor of the new file, open for writing if it has a size, or a negative errno. */
 static int make(int dir_fd, const char *name, const struct fs_new *what, uint32_t mode)
 {
 	char target[FS_SYMLINK_MAX + 1];
@@ -47,7 +52,10 @@ static int make(int dir_fd, const char *name, const struct fs_new *what, uint32_
 
 	switch (what->type) {
 	case S_IFREG:
-		result = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+		result = openat(dir_fd, name,
+				(has_size(what) ? O_WRONLY : O_RDONLY) | O_CREAT | O_EXCL |
+					O_CLOEXEC,
+				mode);
 		return status_of(result) ?: result;
 	case S_IFDIR:
 		result = mkdirat(dir_fd, name, mode);
@@ -75,7 +83,7 @@ static struct fs_set remaining(struct fs_call *call, uint32_t mode, const struct
 	/* As in nfsd: some clients send an owner that they could not set. */
 	if (!user_is_root(&call->user, dir->options))
 		set.which &= ~(FS_SET_UID | FS_SET_GID);
-	if (!S_ISREG(what->type) || set.size == 0)
+	if (!has_size(what))
 		set.which &= ~FS_SET_SIZE;
 	/* The daemon's own umask must not count. */
 	if ((stat->st_mode ^ mode) & ACCESSPERMS && !S_ISLNK(what->type) && !has_default_acl(dir))
@@ -98,7 +106,7 @@ static int furnish(struct fs_call *call, int fd, uint32_t mode)
 	uint32_t type = op_of(call)->entry.what->type;
 	struct stat stat;
 
-	if (fstat(fd, &stat))
+	if (stat_fd(fd, &stat))
 		return -errno;
 	/* Someone has put another file in its place. */
 	if ((stat.st_mode & S_IFMT) != type)
@@ -126,10 +134,10 @@ static int sync_new(const struct target *dir, int fd, uint32_t type)
 static int finish_new(struct fs_call *call, int fd)
 {
 	const struct target *dir = target_of(call);
-	uint32_t type = op_of(call)->entry.what->type;
-	int status = sync_new(dir, fd, type) ?: target_sync(dir);
+	const struct fs_new *what = op_of(call)->entry.what;
+	int status = sync_new(dir, fd, what->type) ?: target_sync(dir);
 	/* A file that is open for writing cannot be run. */
-	int kept = status ?: S_ISREG(type) ? reopen(fd, O_PATH) : fd;
+	int kept = status ?: has_size(what) ? reopen(fd, O_PATH) : fd;
 
 	if (kept != fd)
 		close(fd);
@@ -201,7 +209,7 @@ static int check_new(const struct fs_new *what)
 {
 	switch (what->type) {
 	case S_IFREG:
-		return what->set.which & FS_SET_SIZE && what->set.size > FS_SIZE_MAX ? -EFBIG : 0;
+		return has_size(what) && what->set.size > FS_SIZE_MAX ? -EFBIG : 0;
 	case S_IFLNK:
 		if (what->target.length > FS_SYMLINK_MAX)
 			return -ENAMETOOLONG;
@@ -225,7 +233,7 @@ static int start_create(struct fs_call *call)
 	int status =
 		entry_check(target_of(call), op->entry.name, -EEXIST) ?: check_new(op->entry.what);
 
-	return status ?: op_block(call, create_entry, truncate_existing);
+	return status ?: op_block_briefly(call, create_entry, truncate_existing);
 }
 
 int fs_create(struct fs_call *call, const struct fs_handle *dir, struct fs_name name,

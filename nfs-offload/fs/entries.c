@@ -9,6 +9,8 @@
 #include "nfs-offload/fs/turn.h"
 #include "nfs-offload/fs/writeback.h"
 
+enum { BRIEF_FREE_BYTES_MAX = 256 * KIB };
+
 int entry_check(const struct target *dir, struct fs_name name, int error_for_dots)
 {
 	return target_is_dir(dir) ?: name_check(name) ?: name_dots(name) ? error_for_dots : target_is_changeable(dir);
@@ -64,6 +66,19 @@ static void release_victim(struct inode *inode)
 	}
 }
 
+/* Runs `work`, which deletes the entry `name` of `dir`. Freeing a large file is never brief. */
+static int delete_with(struct fs_call *call, const struct target *dir, struct fs_name name,
+		       op_step *work)
+{
+	struct stat stat;
+
+	if (dir->folder->is_volatile &&
+	    fstatat(dir->fd, name_text(name).text, &stat, AT_SYMLINK_NOFOLLOW) == 0 &&
+	    stat.st_blocks > BRIEF_FREE_BYTES_MAX / DEV_BSIZE)
+		return op_block(call, work, NULL);
+	return op_block_briefly(call, work, NULL);
+}
+
 static int unlink_entry(int dir_fd, const char *name, enum fs_remove_kind kind)
 {
 	int status = status_of(unlinkat(dir_fd, name, kind == FS_REMOVE_DIR ? AT_REMOVEDIR : 0));
@@ -91,8 +106,10 @@ static int remove_entry(struct fs_call *call)
 
 static int start_remove(struct fs_call *call)
 {
-	return entry_check(target_of(call), op_of(call)->entry.name, -EINVAL)
-		       ?: op_block(call, remove_entry, NULL);
+	const struct target *dir = target_of(call);
+	struct fs_name name = op_of(call)->entry.name;
+
+	return entry_check(dir, name, -EINVAL) ?: delete_with(call, dir, name, remove_entry);
 }
 
 int fs_remove(struct fs_call *call, const struct fs_handle *dir, struct fs_name name,
@@ -163,7 +180,7 @@ static int start_rename(struct fs_call *call)
 
 	status = status ?: entry_check(&op->targets[1], op->entry.to_name, -EINVAL);
 	status = status ?: same_export(op);
-	return status ?: op_block(call, rename_entry, NULL);
+	return status ?: delete_with(call, &op->targets[1], op->entry.to_name, rename_entry);
 }
 
 int fs_rename(struct fs_call *call, const struct fs_handle *dir, struct fs_name name,
@@ -202,7 +219,7 @@ static int start_link(struct fs_call *call)
 	if (status == 0 && S_ISDIR(op->targets[0].type))
 		status = -EISDIR;
 	status = status ?: same_export(op);
-	return status ?: op_block(call, link_entry, NULL);
+	return status ?: op_block_briefly(call, link_entry, NULL);
 }
 
 int fs_link(struct fs_call *call, const struct fs_handle *file, const struct fs_handle *dir,

@@ -142,6 +142,8 @@ int fs_link(struct fs_call *call, const struct fs_handle *file, const struct fs_
 struct fs_entry {
 	struct fs_name name;
 	uint64_t inode;
+	/* The S_IFMT bits, also without `with_attrs`. 0 only if they could not be found out. */
+	uint32_t type;
 	/* Resumes after this entry. Never 0, 1 or 2, and valid for as long as the folder is. */
 	uint64_t cookie;
 	/* 0, or why `attr` and `handle` are NULL although they were asked for. */

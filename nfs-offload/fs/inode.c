@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <rte_jhash.h>
@@ -35,6 +36,11 @@ struct leftovers {
 	struct view view;
 	int read_fd;
 };
+
+int stat_fd(int fd, struct stat *stat)
+{
+	return (int)syscall(SYS_fstat, fd, stat);
+}
 
 struct fd_path fd_path(int fd)
 {
@@ -76,6 +82,8 @@ int inodes_create(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 	/* The other half is for connections. */
 	table.descriptor_budget = MIN(limit.rlim_cur / 2, (rlim_t)DESCRIPTORS_MAX);
+	/* The kernel's table grows now, since each doubling would stall a core for milliseconds. */
+	close(fcntl(STDERR_FILENO, F_DUPFD, (int)table.descriptor_budget));
 	table.closed_max = MAX(cache_page_count() / 4, (size_t)INODES_MIN);
 	table.bucket_count = rte_align64pow2(table.closed_max + table.descriptor_budget);
 	table.buckets = calloc(table.bucket_count, sizeof(*table.buckets));
@@ -210,8 +218,7 @@ static struct inode *claim(const struct export_folder *folder, const struct kern
 	file_cache_clear(&inode->cache);
 	inode->attr = (struct fs_attr){ 0 };
 	inode->stream = (struct read_stream){ 0 };
-	inode->error = 0;
-	inode->losses_told = inode->cache.losses;
+	inode->failures_told = inode->failures;
 	inode->has_direct_io = !folder->is_volatile;
 	inode->write_through = inode->mtime_pending = false;
 	inode_unlock(inode);

@@ -15,7 +15,8 @@
 #include "nfs-offload/fs/export.h"
 #include "nfs-offload/fs/signing.h"
 
-/* An O_PATH descriptor through one mount. Mounts of one file system differ in what they allow. */
+/* A descriptor, usually O_PATH, through one mount. Mounts of one file system differ in what they
+ * allow. */
 struct view {
 	int mount_id, fd;
 	struct view *next;
@@ -47,9 +48,10 @@ struct inode {
 
 	/* How many writes were published, how many of them reached the file, and the disk. */
 	uint64_t writes, stored_writes, synced_writes;
-	/* Why write-back last failed, and how many of `cache.losses` a client has been told of. */
+	/* Why write-back last failed, how often it has, and how often when a client was last told.
+	 */
 	int error;
-	unsigned int losses_told;
+	unsigned int failures, failures_told;
 	/* The view that the last writer came through. */
 	int writer_fd;
 	/* Since the last write-back, someone other than root has written. */
@@ -175,6 +177,9 @@ void inode_expire(struct inode *inode);
 
 /* A descriptor for reading and syncing that lasts as the views do, or a negative errno. Blocks. */
 int inode_read_fd(struct inode *inode);
+
+/* Like fstat, which the C library turns into a lookup of an empty name at twice the cost. */
+int stat_fd(int fd, struct stat *stat);
 
 /* The way to an O_PATH descriptor's file for calls that take none. */
 struct fd_path {

@@ -81,7 +81,7 @@ static int describe_in(struct fs_call *call, const struct export_folder *folder,
 			inodes_make_room();
 		return describe_open(folder, &file, fd, found->attr);
 	}
-	status = status ?: status_of(fstat(fd, &stat));
+	status = status ?: status_of(stat_fd(fd, &stat));
 	if (status == 0)
 		attr_of_file(folder, &file, &stat, found->attr);
 	close(fd);

@@ -73,6 +73,15 @@ int op_block(struct fs_call *call, op_step *work, op_step *next)
 	return FS_PENDING;
 }
 
+int op_block_briefly(struct fs_call *call, op_step *work, op_step *next)
+{
+	if (!target_of(call)->folder->is_volatile)
+		return op_block(call, work, next);
+	int status = work(call);
+
+	return status == 0 && next ? next(call) : status;
+}
+
 static void woken(struct task *task)
 {
 	resume(container_of(task, struct op, waiter.task), 0);

@@ -32,9 +32,10 @@ struct op {
 		struct {
 			uint64_t offset, length;
 			struct page **pages;
-			/* The write that must reach the disk, and the losses before it. */
+			/* The write that must reach the disk, and the mishaps that do not concern
+			 * it. */
 			uint64_t write;
-			unsigned int losses;
+			unsigned int failures, losses;
 			/* For lseek or fallocate. */
 			int mode;
 		} data;
@@ -120,6 +121,11 @@ int op_retarget(struct fs_call *call, const struct fs_handle *handle, unsigned i
 		op_step *step);
 /* Runs `work` on a worker, and then `next`, if that is not NULL and `work` returned 0. */
 int op_block(struct fs_call *call, op_step *work, op_step *next);
+/*
+ * The same for work that is brief unless it waits for a disk. On a file system in memory it runs at
+ * once, which costs less than waking a worker.
+ */
+int op_block_briefly(struct fs_call *call, op_step *work, op_step *next);
 /* With the inode's lock, which it releases: runs `next` when the inode's state has changed. */
 int op_wait_and_unlock(struct fs_call *call, struct inode *inode, op_step *next);
 /* Runs `next` with fresh pages, at once if there are any. */

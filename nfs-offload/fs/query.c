@@ -50,7 +50,7 @@ static int read_link(struct fs_call *call)
 static int start_readlink(struct fs_call *call)
 {
 	op_report(call);
-	return S_ISLNK(target_of(call)->type) ? op_block(call, read_link, NULL) : -EINVAL;
+	return S_ISLNK(target_of(call)->type) ? op_block_briefly(call, read_link, NULL) : -EINVAL;
 }
 
 int fs_readlink(struct fs_call *call, const struct fs_handle *file, char *target)
@@ -94,7 +94,7 @@ static int measure_volume(struct fs_call *call)
 static int start_statfs(struct fs_call *call)
 {
 	op_report(call);
-	return op_block(call, measure_volume, NULL);
+	return op_block_briefly(call, measure_volume, NULL);
 }
 
 int fs_statfs(struct fs_call *call, const struct fs_handle *file, struct fs_volume *volume)

@@ -42,6 +42,17 @@ bool read_ahead_is_idle(void)
 	return ahead_jobs == 0;
 }
 
+/* What lay past the end of the file is a hole only if no local program has cut it off. */
+static void notice_truncation(struct inode *inode, int fd)
+{
+	struct stat stat;
+
+	inode_lock(inode);
+	if (!inode->fenced && stat_fd(fd, &stat) == 0 && (uint64_t)stat.st_size < inode->stamp.size)
+		inode_look(inode, CHANGED_OUTSIDE);
+	inode_unlock(inode);
+}
+
 /* On a worker. Ends the fill, and returns 0 or a negative errno. */
 static int run_fill(struct inode *inode, struct fill *fill)
 {
@@ -53,6 +64,7 @@ static int run_fill(struct inode *inode, struct fill *fill)
 		if (inode->has_direct_io && fill->count >= DIRECT_READ_PAGES_MIN)
 			file.direct = reopen(file.buffered, O_RDONLY | O_DIRECT);
 		status = transfer_in(&file, fill);
+		notice_truncation(inode, file.buffered);
 	}
 	if (file.direct >= 0)
 		close(file.direct);

@@ -54,6 +54,7 @@ static bool offer(struct fs_call *call, const struct dirent64 *listed)
 	struct fs_listing *listing = op_of(call)->listing;
 	struct fs_entry entry = { .name = { listed->d_name, strlen(listed->d_name) },
 				  .inode = listed->d_ino,
+				  .type = DTTOIF(listed->d_type),
 				  .cookie = cookie_of(listed->d_off) };
 	unsigned int dots = name_dots(entry.name);
 	struct fs_handle handle;
@@ -63,15 +64,18 @@ static bool offer(struct fs_call *call, const struct dirent64 *listed)
 		return true;
 	if (dots && target_is_root(target_of(call)))
 		entry.inode = call->attr.id.inode;
-	if (!listing->with_attrs && !listing->with_handles)
+	if (!listing->with_attrs && !listing->with_handles && entry.type)
 		return listing->emit(listing, &entry);
 	entry.status = describe_listed(call, listed, &(struct found){ &handle, &attr, false });
 	if (entry.status == -ENOENT)
 		return true;
 	if (entry.status == 0) {
 		entry.inode = attr.id.inode;
+		entry.type = attr.mode & S_IFMT;
 		entry.attr = &attr;
 		entry.handle = listing->with_handles ? &handle : NULL;
+	} else if (!listing->with_attrs && !listing->with_handles) {
+		entry.status = 0;
 	}
 	return listing->emit(listing, &entry);
 }

@@ -31,7 +31,7 @@ static int visit_ancestor(const struct export_folder *folder, int fd, struct fs_
 {
 	struct stat stat;
 
-	if (fstat(fd, &stat))
+	if (stat_fd(fd, &stat))
 		return -errno;
 	if (stat.st_dev == folder->device && stat.st_ino == folder->root_inode)
 		return 1;
@@ -133,8 +133,6 @@ int target_resolve(struct target *target, const struct export_table *table,
 {
 	struct kernel_handle file;
 
-	if (needs & NEED_RIGHTS && !(needs & MAY_BLOCK))
-		return WOULD_BLOCK;
 	int status = handle_verify(handle, &file);
 
 	if (status) {
@@ -144,9 +142,12 @@ int target_resolve(struct target *target, const struct export_table *table,
 	*target = (struct target){ .folder = export_table_find(table, fs_handle_export(handle)) };
 	if (!target->folder)
 		return -ESTALE;
-	if (!target->folder->is_local && !(needs & MAY_BLOCK))
-		return WOULD_BLOCK;
 	status = admit(target->folder, call, needs & MAY_BLOCK, &target->options);
+	if (target->folder->is_volatile)
+		needs |= MAY_BLOCK;
+	if (status == 0 && !(needs & MAY_BLOCK) &&
+	    (needs & NEED_RIGHTS || !target->folder->is_local))
+		return WOULD_BLOCK;
 	status = status ?: open_target(target, &file, needs & MAY_BLOCK);
 	status = status ?: examine(target, call, needs);
 	if (status)

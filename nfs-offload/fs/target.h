@@ -12,7 +12,7 @@ enum {
 	NEED_RIGHTS = 1 << 0,
 	/* The file as it is this moment, rather than up to a second ago. */
 	NEED_FRESH = 1 << 1,
-	/* Not a need: the caller is a worker. */
+	/* Not a need: the caller is a worker, or there is no disk to wait for. */
 	MAY_BLOCK = 1 << 2,
 };
 

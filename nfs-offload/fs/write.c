@@ -51,10 +51,14 @@ static int await_sync(struct fs_call *call)
 		inode_unlock(inode);
 		return op_block(call, store_and_sync, await_sync);
 	}
-	int status = inode->cache.losses == op->data.losses ? 0 : inode->error ?: -EIO;
+	int status = inode->failures == op->data.failures ? 0 : inode->error;
 
+	/* After a damaged page, a commit's verifier has the client write again; a write's does not.
+	 */
 	if (status)
-		inode->losses_told = inode->cache.losses;
+		inode->failures_told = inode->failures;
+	else if (op->data.length && inode->cache.losses != op->data.losses)
+		status = -EAGAIN;
 	call->verifier = cache_verifier();
 	inode_unlock(inode);
 	return status;
@@ -70,8 +74,8 @@ static int start_commit(struct fs_call *call)
 		return status;
 	inode_lock(inode);
 	op->data.write = inode->writes;
-	/* A page that was merely damaged has no error: the verifier has clients send it again. */
-	op->data.losses = inode->error ? inode->losses_told : inode->cache.losses;
+	op->data.length = 0;
+	op->data.failures = inode->failures_told;
 	call->before = before_of_inode(inode);
 	attr_of_inode(target_of(call)->folder, inode, &call->attr);
 	inode_unlock(inode);
@@ -125,6 +129,7 @@ static int publish_locked(struct fs_call *call, bool by_root)
 	}
 	attr_of_inode(target_of(call)->folder, inode, &call->attr);
 	op->data.write = inode->writes;
+	op->data.failures = inode->failures;
 	op->data.losses = inode->cache.losses;
 	/* Every sync is a full one. */
 	if (unlikely(call->stability != FS_UNSTABLE || inode->write_through))

@@ -108,6 +108,7 @@ static void record_failure(struct inode *inode, int error)
 		  major(inode->attr.id.device), minor(inode->attr.id.device), strerror(-error));
 	file_cache_lose(&inode->cache);
 	inode->error = error == -ENOSPC || error == -EDQUOT || error == -EFBIG ? error : -EIO;
+	inode->failures++;
 	inode->write_through = true;
 	dirty.drain_error = error;
 }

@@ -41,7 +41,7 @@ static int get_value(struct fs_call *call)
 
 static int start_getxattr(struct fs_call *call)
 {
-	return op_block(call, get_value, NULL);
+	return op_block_briefly(call, get_value, NULL);
 }
 
 int fs_getxattr(struct fs_call *call, const struct fs_handle *file, struct fs_name name,
@@ -118,7 +118,8 @@ static int list_names(struct fs_call *call)
 
 static int start_listxattr(struct fs_call *call)
 {
-	return target_of(call)->rights & FS_MAY_READ ? op_block(call, list_names, NULL) : -EACCES;
+	return target_of(call)->rights & FS_MAY_READ ? op_block_briefly(call, list_names, NULL)
+						     : -EACCES;
 }
 
 int fs_listxattr(struct fs_call *call, const struct fs_handle *file, char *names)

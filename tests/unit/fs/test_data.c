@@ -218,6 +218,44 @@ static void a_slow_fill_never_replaces_newer_bytes(void **state __rte_unused)
 	}
 }
 
+static void edit_and_look(void)
+{
+	edit_locally(0, "new");
+	attr_of(&meddled_file);
+}
+
+static void read_then_edit(int fd, struct disk_transfer *transfer)
+{
+	real_disk.read(fd, transfer);
+	meddle(edit_and_look);
+}
+
+static void a_fill_that_a_local_edit_overtakes_is_not_kept(void **state __rte_unused)
+{
+	struct disk meddling = real_disk;
+	struct page *page;
+
+	shell("printf old >data/f");
+	meddled_file = find("f");
+	meddling.read = read_then_edit;
+	disk = &meddling;
+	request_init(&meddled);
+	assert_ok(await(&meddled, fs_read(&meddled.call, &meddled_file, 0, 3, &page)));
+	page_put(page);
+	assert_string_equal(text_of(&meddled_file), "new");
+}
+
+static void a_local_truncation_never_reads_as_zeros(void **state __rte_unused)
+{
+	shell("seq 10000 >data/f");
+	struct fs_handle file = find("f");
+
+	assert_ok(read_bytes(&file, 0, scratch, 1));
+	shell("truncate -s %d data/f", PAGE_BYTES + 5);
+	assert_ok(read_bytes(&file, PAGE_BYTES, scratch, PAGE_BYTES));
+	assert_true(call->length == 5 && call->eof);
+}
+
 static void scattered_bytes_in_one_page_all_arrive(void **state __rte_unused)
 {
 	shell("printf .................... >data/f");
@@ -266,10 +304,8 @@ static void a_damaged_page_is_never_served_or_stored(void **state __rte_unused)
 		page_put(page);
 		if (round < 2)
 			assert_string_equal(text_of(&file), "stored");
-		int status = finish(fs_commit(call, &file));
-
-		assert_true(round ? status == -EIO || call->verifier != verifier
-				  : status == 0 && call->verifier == verifier);
+		assert_ok(finish(fs_commit(call, &file)));
+		assert_int_equal(call->verifier == verifier, round == 0);
 		assert_string_equal(local_text("data/f"), "stored");
 	}
 }
@@ -309,6 +345,8 @@ int test_data(void)
 		ON_BOTH(a_local_edit_in_the_middle_of_write_back_is_seen),
 		ON_DISK(committed_bytes_are_not_written_twice),
 		ON_DISK(a_slow_fill_never_replaces_newer_bytes),
+		ON_DISK(a_fill_that_a_local_edit_overtakes_is_not_kept),
+		ON_DISK(a_local_truncation_never_reads_as_zeros),
 		ON_DISK(scattered_bytes_in_one_page_all_arrive),
 		ON_BOTH(a_file_far_larger_than_the_cache_is_read_ahead),
 		ON_DISK(a_damaged_page_is_never_served_or_stored),

@@ -201,6 +201,7 @@ static bool tally_entry(struct fs_listing *listing, const struct fs_entry *entry
 	tally->last_cookie = entry->cookie;
 	assert_in_range(entry->cookie, 3, INT64_MAX);
 	assert_int_equal(entry->inode, entry->attr->id.inode);
+	assert_int_equal(entry->type, entry->attr->mode & S_IFMT);
 	if (entry->name.bytes[0] == '.') {
 		assert_true(fs_handle_equal(entry->handle, &rig.root));
 		tally->dots++;

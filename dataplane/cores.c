@@ -131,8 +131,11 @@ struct core *poll_core_next(void)
 
 void thread_unpin(int numa_node)
 {
+	/* libnuma fills its caches without one. */
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	struct bitmask *cpus = numa_allocate_cpumask();
 
+	pthread_mutex_lock(&lock);
 	/* libnuma noted the process's CPUs when it was loaded, before the EAL narrowed them. */
 	if (numa_node >= 0 && numa_available() == 0 && numa_node_to_cpus(numa_node, cpus) == 0)
 		for (unsigned int cpu = 0; cpu < cpus->size; cpu++)
@@ -140,6 +143,7 @@ void thread_unpin(int numa_node)
 				numa_bitmask_clearbit(cpus, cpu);
 	if (numa_bitmask_weight(cpus) == 0)
 		copy_bitmask_to_bitmask(numa_all_cpus_ptr, cpus);
+	pthread_mutex_unlock(&lock);
 	numa_sched_setaffinity(0, cpus);
 	numa_free_cpumask(cpus);
 }

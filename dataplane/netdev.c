@@ -99,19 +99,30 @@ static void send_kernel_frames(struct watch *watch, uint32_t events)
 	}
 }
 
-/* Else the link-local address, which neighbour discovery needs, is unusable for a second. */
-static void skip_duplicate_detection(const struct port *port)
+static void write_setting(const struct port *port, const char *family, const char *name,
+			  const char *value)
 {
-	char path[64];
+	char path[96];
 
-	snprintf(path, sizeof(path), "/proc/sys/net/ipv6/conf/%s/accept_dad", port->name);
+	snprintf(path, sizeof(path), "/proc/sys/net/%s/conf/%s/%s", family, port->name, name);
 
 	FILE *setting = fopen(path, "we");
 
 	if (setting) {
-		fputs("0", setting);
+		fputs(value, setting);
 		fclose(setting);
 	}
+}
+
+static void write_settings(const struct port *port)
+{
+	/* Else the link-local address, which neighbour discovery needs, is unusable for a second.
+	 */
+	write_setting(port, "ipv6", "accept_dad", "0");
+	/* With several ports in one subnet, each must speak for its own addresses only. */
+	write_setting(port, "ipv4", "arp_ignore", "1");
+	write_setting(port, "ipv4", "arp_announce", "2");
+	write_setting(port, "ipv4", "rp_filter", "2");
 }
 
 int netdev_create(struct port *port)
@@ -127,7 +138,7 @@ int netdev_create(struct port *port)
 		return error_set("cannot create a netdev (%m): run as root, or with CAP_NET_ADMIN");
 	memcpy(port->name, request.ifr_name, sizeof(port->name));
 	port->ifindex = if_nametoindex(port->name);
-	skip_duplicate_detection(port);
+	write_settings(port);
 	/* Where the kernel reaches the wire by itself, it need not cut and checksum for us. */
 	if (ethdev_of(port)->shared_ifindex)
 		ioctl(fd, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6);

@@ -1,6 +1,8 @@
 /* The memory that a work request or a memory region stands for. Always borrowed. */
 #pragma once
 
+#include <pthread.h>
+
 #include <infiniband/verbs.h>
 
 #include "dataplane/slab.h"
@@ -10,6 +12,8 @@ struct foreign_memory {
 	bool (*read)(struct foreign_memory *memory, uint64_t offset, void *to, uint32_t length);
 	bool (*write)(struct foreign_memory *memory, uint64_t offset, const void *from,
 		      uint32_t length);
+	/* Held around an atomic's read and write. Whatever maps the same memory shares it. */
+	pthread_mutex_t *atomic_lock;
 };
 
 enum buffer_kind {

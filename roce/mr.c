@@ -78,11 +78,18 @@ void mr_table_clear(struct mr_table *table)
 	*table = (struct mr_table){ .trusted = table->trusted };
 }
 
-static struct mr *find(const struct pd *pd, uint32_t key)
+static struct mr *find_with_any_tag(const struct pd *pd, uint32_t key)
 {
 	struct mr *mr = pd->table->slots ? *slot_of(pd->table, key) : NULL;
 
-	return mr && mr->key == key && mr->pd == pd ? mr : NULL;
+	return mr && (mr->key ^ key) <= TAG_MASK && mr->pd == pd ? mr : NULL;
+}
+
+static struct mr *find(const struct pd *pd, uint32_t key)
+{
+	struct mr *mr = find_with_any_tag(pd, key);
+
+	return mr && mr->key == key ? mr : NULL;
 }
 
 static bool covers(const struct mr *mr, uint64_t address, uint64_t length)
@@ -121,7 +128,8 @@ static bool may_bind_to(const struct mr *region, const struct mr_bind *bind)
 
 bool mr_bind_window(const struct pd *pd, uint32_t qpn, const struct mr_bind *bind)
 {
-	struct mr *window = find(pd, bind->window_key), *region = find(pd, bind->region_key);
+	struct mr *window = find_with_any_tag(pd, bind->window_key),
+		  *region = find(pd, bind->region_key);
 	bool zero_based = bind->access & IBV_ACCESS_ZERO_BASED;
 	bool only_unbinds = bind->kind == MR_WINDOW_1 && bind->length == 0;
 

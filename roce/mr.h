@@ -59,7 +59,7 @@ void mr_renew(struct mr *mr);
 void mr_table_clear(struct mr_table *table);
 
 struct mr_bind {
-	/* The window's present key, and the one it gets: only the tag may differ. */
+	/* The window's key under any tag, and the tag that it gets. */
 	uint32_t window_key, new_key;
 	uint32_t region_key;
 	unsigned int access;

@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka')
 
 # The simulation, and unit tests of the dataplane and the transport.
+subdir('sim')
 
 # Unit tests of the cache and the file operations.
 subdir('unit/fs')

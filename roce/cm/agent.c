@@ -164,7 +164,7 @@ static void give_up(struct agent *agent)
 static bool has_no_neighbour(const struct agent *agent)
 {
 	return route_hop(agent->path.route).kind == HOP_UNKNOWN &&
-	       !route_is_young(agent->path.route) && agent->interval >= RETRY_LONGEST;
+	       !route_is_young(agent->path.route) && agent->interval >= RETRY_LONGEST / 2;
 }
 
 static void timer_fired(struct timer *timer)

@@ -52,17 +52,23 @@ static enum syndrome accept_read(const struct transport *self, const struct pack
 	return may_read(self, answer, &memory) ? SYNDROME_ACK : SYNDROME_ACCESS_ERROR;
 }
 
-/* Only this core reaches an application's foreign memory, so reading then writing is atomic. */
 static bool apply_slowly(const struct qp *qp, const struct buffer *memory, bool swaps,
 			 uint64_t operand, uint64_t compare, uint64_t *original)
 {
-	if (!fetch_bytes(qp, original, memory, 0, sizeof(*original)))
-		return false;
+	pthread_mutex_t *lock =
+		memory->kind == BUFFER_FOREIGN ? memory->foreign->atomic_lock : NULL;
 
+	if (lock)
+		pthread_mutex_lock(lock);
+
+	bool done = fetch_bytes(qp, original, memory, 0, sizeof(*original));
 	uint64_t result = swaps ? operand : *original + operand;
 
-	return (swaps && *original != compare) ||
-	       place_bytes(qp, memory, 0, &result, sizeof(result));
+	if (done && (!swaps || *original == compare))
+		done = place_bytes(qp, memory, 0, &result, sizeof(result));
+	if (lock)
+		pthread_mutex_unlock(lock);
+	return done;
 }
 
 static enum syndrome execute_atomic(const struct transport *self, const struct packet *packet,

@@ -11,7 +11,9 @@
 
 enum { WINDOW_MIN = 2, WINDOW_START = 64, WINDOW_MAX = 256, RETRY_FOREVER = 7 };
 
-#define TIMEOUT_MIN MILLISECOND
+/* Until a QP has met loss, silence more likely means a peer that is off its CPU. */
+#define TIMEOUT_MIN (2 * MILLISECOND)
+#define TIMEOUT_MIN_WHEN_LOSSY (50 * MICROSECOND)
 #define TIMEOUT_FIRST (64 * MILLISECOND)
 #define TIMEOUT_MAX SECOND
 /* 67 ms. A software peer can be off its CPU for most of that. */
@@ -55,6 +57,7 @@ static void shrink_window(struct transport *self)
 	recovery->window = recovery->threshold =
 		MAX(MIN(recovery->window, 2 * in_flight) / 2, WINDOW_MIN);
 	recovery->growth = 0;
+	recovery->lossy = true;
 }
 
 static void give_up(struct transport *self, enum ibv_wc_status status)
@@ -149,11 +152,13 @@ static void measure_round_trip(struct recovery *recovery)
 	uint64_t sample = core_now() - recovery->timed_since;
 	uint64_t mean = recovery->round_trip ? recovery->round_trip : sample;
 	uint64_t error = MAX(mean, sample) - MIN(mean, sample);
+	uint64_t least = recovery->window < WINDOW_MAX && recovery->lossy ? TIMEOUT_MIN_WHEN_LOSSY
+									  : TIMEOUT_MIN;
 
 	recovery->round_trip = (7 * mean + sample) / 8;
 	recovery->round_trip_variation = (3 * recovery->round_trip_variation + error) / 4;
 	recovery->timeout = 2 * recovery->round_trip + 4 * recovery->round_trip_variation;
-	recovery->timeout = MIN(MAX(recovery->timeout, TIMEOUT_MIN), TIMEOUT_FIRST * 4);
+	recovery->timeout = MIN(MAX(recovery->timeout, least), TIMEOUT_FIRST * 4);
 	recovery->timed_since = 0;
 }
 

@@ -36,6 +36,7 @@ struct recovery {
 	bool paused;
 	/* We went back, and what the peer sent before it knew may still arrive. */
 	bool recovering;
+	bool lossy;
 	uint8_t rnr_retries;
 	uint32_t last_stray_psn;
 	struct timer timer;

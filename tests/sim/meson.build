@@ -1,0 +1,10 @@
+# The in-memory network, which tests of the layers above use too.
+sim_needs = [cmocka, roce, meson.get_compiler('c').find_library('rte_net_ring')]
+sim = declare_dependency(
+  link_with: static_library('sim', 'network.c', 'peers.c', dependencies: sim_needs),
+  dependencies: sim_needs)
+
+foreach name : ['connections', 'lossy', 'protection', 'transport']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: sim),
+    suite: 'sim', timeout: 300)
+endforeach

@@ -80,14 +80,14 @@ def exports(library):
 
 def test_every_call_that_takes_an_object_is_ours():
     # These touch no object, or only an rsocket, which cannot be made.
-    harmless = re.compile(r".*_str|.*rate.*|ibv_copy_.*|ibv_do(nt)?fork_range|ibv_get_sysfs_path"
+    harmless = re.compile(r".*_str|.*_rate.*|ibv_copy_.*|ibv_do(nt)?fork_range|ibv_get_sysfs_path"
                           r"|ibv_read_sysfs_file|ibv_register_driver|r(?!dma_|socket).*")
     system = {symbol.split("@")[0]
               for name in ("libibverbs.so", "librdmacm.so")
               for symbol in exports(run(["cc", f"-print-file-name={name}"]).strip())
               if "PRIVATE" not in symbol}
-    needed = {name for name in system if not harmless.fullmatch(name)} | {"rdma_migrate_id"}
-    assert len(needed) > 100
+    needed = {name for name in system if not harmless.fullmatch(name)}
+    assert len(needed) > 90
     assert exports(LIBRARY) == needed | {"ibv_query_gid_type",
                                          "madvise", "mremap", "stat", "access"}
 

@@ -9,13 +9,14 @@
 #include "dataplane/log.h"
 #include "roce/transport/transport.h"
 
-enum { WINDOW_MIN = 2, WINDOW_START = 64, WINDOW_MAX = 256, RETRY_FOREVER = 7 };
+enum { WINDOW_MIN = 2, WINDOW_START = 32, WINDOW_MAX = 256, RETRY_FOREVER = 7 };
 
 /* Until a QP has met loss, silence more likely means a peer that is off its CPU. */
 #define TIMEOUT_MIN (2 * MILLISECOND)
 #define TIMEOUT_MIN_WHEN_LOSSY (50 * MICROSECOND)
-#define TIMEOUT_FIRST (64 * MILLISECOND)
 #define TIMEOUT_MAX SECOND
+/* After this much silence the next hop may have changed. */
+#define SUSPECT_ROUTE_TIME (64 * MILLISECOND)
 /* 67 ms. A software peer can be off its CPU for most of that. */
 #define PATIENCE_CODE_MIN 14
 
@@ -39,6 +40,11 @@ static uint64_t patience(const struct transport *self)
 	uint8_t code = self->attributes.timeout;
 
 	return code ? UINT64_C(4096) << MAX(code, PATIENCE_CODE_MIN) : 0;
+}
+
+static uint64_t longest_timeout(const struct transport *self)
+{
+	return patience(self) ? MIN(patience(self), TIMEOUT_MAX) : TIMEOUT_MAX;
 }
 
 static void go_back(struct transport *self)
@@ -90,13 +96,12 @@ static void time_out(struct transport *self)
 		give_up(self, IBV_WC_RETRY_EXC_ERR);
 		return;
 	}
-	if (recovery->waited >= TIMEOUT_FIRST)
+	if (recovery->waited >= SUSPECT_ROUTE_TIME)
 		route_refresh(self->path.route);
 	/* A peer that was only late soon has the window back. */
 	recovery->threshold = MAX(recovery->threshold, recovery->window);
 	recovery->window = WINDOW_MIN;
-	recovery->timeout =
-		MIN(2 * recovery->timeout, limit ? MIN(limit, TIMEOUT_MAX) : TIMEOUT_MAX);
+	recovery->timeout = MIN(2 * recovery->timeout, longest_timeout(self));
 	recovery->recovering = false;
 	go_back(self);
 	wait_for(recovery, recovery->timeout);
@@ -124,7 +129,7 @@ void recovery_start(struct transport *self)
 {
 	self->recovery = (struct recovery){ .window = WINDOW_START,
 					    .threshold = WINDOW_MAX,
-					    .timeout = TIMEOUT_FIRST };
+					    .timeout = TIMEOUT_MIN };
 }
 
 void recovery_resume(struct transport *self)
@@ -147,8 +152,9 @@ void recovery_note_sent(struct transport *self, const struct outgoing *packet)
 	}
 }
 
-static void measure_round_trip(struct recovery *recovery)
+static void measure_round_trip(struct transport *self)
 {
+	struct recovery *recovery = &self->recovery;
 	uint64_t sample = core_now() - recovery->timed_since;
 	uint64_t mean = recovery->round_trip ? recovery->round_trip : sample;
 	uint64_t error = MAX(mean, sample) - MIN(mean, sample);
@@ -158,7 +164,7 @@ static void measure_round_trip(struct recovery *recovery)
 	recovery->round_trip = (7 * mean + sample) / 8;
 	recovery->round_trip_variation = (3 * recovery->round_trip_variation + error) / 4;
 	recovery->timeout = 2 * recovery->round_trip + 4 * recovery->round_trip_variation;
-	recovery->timeout = MIN(MAX(recovery->timeout, least), TIMEOUT_FIRST * 4);
+	recovery->timeout = MIN(MAX(recovery->timeout, least), longest_timeout(self));
 	recovery->timed_since = 0;
 }
 
@@ -181,7 +187,7 @@ void recovery_note_progress(struct transport *self, uint32_t acknowledged)
 
 	if (recovery->timed_since &&
 	    psn_distance(self->requester.unacknowledged, recovery->timed_psn) > 0)
-		measure_round_trip(recovery);
+		measure_round_trip(self);
 	grow_window(recovery, acknowledged);
 	recovery->waited = 0;
 	recovery->rnr_retries = 0;

@@ -152,24 +152,25 @@ bool file_cache_has(const struct file_cache *file, uint64_t first, unsigned int 
 bool file_cache_get(struct file_cache *file, uint64_t first, unsigned int count,
 		    struct page **pages)
 {
-	uint64_t end = first + count;
+	struct index_node *leaf = NULL;
 
-	for (uint64_t number = first; number < end;) {
-		struct index_node *leaf = find_whole(file, number, end);
+	for (unsigned int i = 0; i < count; i++) {
+		uint64_t number = first + i;
 
-		if (!leaf)
-			return false;
-		leaf->used |= index_mask(leaf, number, end);
-		for (uint64_t stop = MIN(next_leaf(number), end); number < stop; number++) {
-			struct cached_page *page = leaf->pages[index_slot(number)];
-
-			/* These plain loads miss side by side, which the atomics below cannot. */
-			if (unlikely(is_damaged(page))) {
-				drop_damaged(file, leaf, number);
+		if (!leaf || index_slot(number) == 0) {
+			leaf = find_whole(file, number, first + count);
+			if (!leaf)
 				return false;
-			}
-			pages[number - first] = &page->page;
+			leaf->used |= index_mask(leaf, number, first + count);
 		}
+		struct cached_page *page = leaf->pages[index_slot(number)];
+
+		/* These plain loads miss side by side, which the atomics below cannot. */
+		if (unlikely(is_damaged(page))) {
+			drop_damaged(file, leaf, number);
+			return false;
+		}
+		pages[i] = &page->page;
 	}
 	for (unsigned int i = 0; i < count; i++)
 		page_get(pages[i]);

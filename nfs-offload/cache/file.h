@@ -98,5 +98,5 @@ void file_cache_invalidate(struct file_cache *file, uint64_t first, uint64_t end
 /* Forgets everything, dirty or not. */
 void file_cache_clear(struct file_cache *file);
 
-/* Needs no lock. Drops at least `count` clean pages of any files, if it can. Returns how many. */
-size_t file_caches_evict(size_t count);
+/* Needs no lock. Drops at least `wanted` clean pages of any files, if it can. Returns how many. */
+size_t file_caches_evict(size_t wanted);

@@ -13,6 +13,8 @@ from .network import BRIDGE_MTU, Namespace, Network
 from .process import end, wait_until
 
 OPEN_TO_ALL = "*(rw,no_root_squash,insecure)"
+# The largest RoCE packets fit, and a frame fits one of memif's buffers.
+MEMIF_MTU = 4200
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 
 

@@ -6,9 +6,9 @@ import signal
 import sys
 from typing import Any, Sequence
 
-from .daemon import Rnicd, eal_arguments, memif
+from .daemon import MEMIF_MTU, Rnicd, eal_arguments, memif
 from .guest import Guest
-from .network import BRIDGE_MTU, Namespace, Network
+from .network import Namespace, Network
 
 
 def say(text: str) -> None:
@@ -30,11 +30,12 @@ def launch(server: Rnicd) -> None:
 
 def use_from_load_generator(network: Network, server: Rnicd) -> None:
     server.eal = eal_arguments([memif("server", server.scratch / "link")])
+    server.options[server.options.index("--mtu") + 1] = str(MEMIF_MTU)
     launch(server)
     with contextlib.closing(Namespace()) as client:
         def load(*options: Any) -> None:
             show(client, ["rnic-load", *eal_arguments([memif("client", server.scratch / "link")]),
-                          "--", "--addr", network.new_address().cidrs[0], "--mtu", BRIDGE_MTU,
+                          "--", "--addr", network.new_address().cidrs[0], "--mtu", MEMIF_MTU,
                           "--size", "64M", "--seconds", 2, "--keep", *options,
                           f"{server.ip}:{server.folder}"])
 

@@ -1,3 +1,7 @@
+if not get_option('tests')
+  subdir_done()
+endif
+
 cmocka = dependency('cmocka')
 
 # The simulation, and unit tests of the dataplane and the transport.
@@ -12,8 +16,6 @@ subdir('unit/fs')
 # Unit tests of locks and NFS version 4.
 subdir('unit/lock')
 subdir('caller')
-
-# Unit tests of NFS version 3.
 
 # Unit tests of the verbs library.
 subdir('unit/verbs')

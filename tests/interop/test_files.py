@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
+import stat
 
 import pytest
 
 import file_checks as checks
-from lab.process import wait_until
+from lab.process import run, wait_until
 
 VERSIONS = ["vers=3,nolock", "vers=4.1", "vers=4.2"]
 V3, V41, V42 = VERSIONS
@@ -140,3 +142,46 @@ def test_a_cached_read_copies_nothing_and_a_write_copies_once(guest, rnicd):
                        "roce_frames_gathered", "nfs_cache_merged_bytes", "nfs_disk_read_bytes",
                        "nfs_disk_buffered_bytes"):
         assert read[other_copy] == 0, other_copy
+
+
+def test_a_full_disk_reaches_the_writer_and_passes(guest, new_rnicd, over_rdma):
+    rnicd = new_rnicd(launch=False)
+    rnicd.prelude = f"mount -t tmpfs -o size=2m full {rnicd.folder}"
+    rnicd.launch()
+    with guest.mount(rnicd, over_rdma) as top:
+        with pytest.raises(AssertionError, match="No space left on device"):
+            guest.call(checks.stream, f"{top}/file", 1, 6)
+        guest.call(os.unlink, f"{top}/file")
+        guest.call(checks.stream, f"{top}/small", 1, 1)
+    with guest.mount(rnicd, over_rdma) as top:
+        guest.call(checks.check_stream, f"{top}/small", 1, 1)
+
+
+def test_users_get_the_permissions_that_the_folder_gives_them(guest, rnicd, over_rdma):
+    run("mkdir -m 1777 public; mkdir -m 700 private; echo secret >private/file\n"
+        "install -m 640 -g 77 private/file grouped; install -m 4777 /dev/null setuid\n"
+        "install -m 711 /bin/busybox busybox; touch public/roots", cwd=rnicd.folder)
+    with guest.mount(rnicd, over_rdma) as top:
+        def as_user(script, groups="88"):
+            return guest.run(f"cd {top}; setpriv --reuid 1234 --regid 99 --groups {groups}"
+                             f" sh -ec '{script}'", check=False)
+
+        for denied in "cat private/file", "cat grouped", ": >new", "rm -f public/roots":
+            assert re.search("Permission denied|not permitted", as_user(denied)), denied
+        assert as_user("cat grouped", groups="5,77") == "secret\n"
+        assert as_user("echo more >>setuid; umask 277; echo mine >public/mine") == ""
+        assert as_user("./busybox echo it runs") == "it runs\n"
+    mine = (rnicd.folder / "public/mine").stat()
+    assert (mine.st_uid, mine.st_gid, mine.st_mode & 0o777, mine.st_size) == (1234, 99, 0o400, 5)
+    assert not (rnicd.folder / "setuid").stat().st_mode & stat.S_ISUID
+
+
+@pytest.mark.slow
+def test_a_copy_survives_a_cut_cable(network, guest, rnicd, over_rdma):
+    with guest.mount(rnicd, over_rdma) as top:
+        copy = guest.submit(checks.stream, f"{top}/file", 1, 48)
+        wait_until(lambda: rnicd.stats()["rpc_write_bytes"] > 4 * checks.MIB, "the copy")
+        with network.dropping("udp dport 4791"):
+            wait_until(lambda: rnicd.stats()["roce_retries_exceeded"], "the QP to fail", 120)
+        copy.result(240)
+    checks.check_stream(rnicd.folder / "file", 1, 48)

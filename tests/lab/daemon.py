@@ -53,6 +53,8 @@ class Rnicd(Namespace):
         self.addresses = [network.new_address() for _ in range(ports)]
         self.ip, self.ip6 = self.addresses[0]
         self.cables = [network.plug(self, f"veth{port}", mtu) for port in range(ports)]
+        # A shell command that runs first, in the daemon's own mount namespace.
+        self.prelude = "true"
         self.process: subprocess.Popen | None = None
 
         self.eal = eal_arguments([af_packet(f"veth{port}", port) for port in range(ports)],
@@ -77,7 +79,8 @@ class Rnicd(Namespace):
     def launch(self) -> None:
         """Starts the daemon, and returns once it serves."""
         with (self.scratch / "log").open("a") as log:
-            self.process = self.start(self.command, stdout=log, stderr=log)
+            self.process = self.start(["bash", "-ec", f'{self.prelude}; exec "$@"', "-",
+                                       *self.command], stdout=log, stderr=log)
         wait_until(self._serves, "rnicd to serve")
 
     def _serves(self) -> bool:

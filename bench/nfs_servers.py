@@ -122,7 +122,7 @@ def ganesha(network: Network, link: str) -> Iterator[Target]:
         process = server.start(
             pinned(SERVER_CPU, ["unshare", "--mount", "--pid", "--kill-child", "bash", "-ec",
                                 GANESHA_START, "-", configuration, log]),
-            stdout=subprocess.DEVNULL)
+            stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         stack.callback(end, process, timeout=0)
         wait_until(lambda: "NFS SERVER INITIALIZED" in log.read_text(), "Ganesha to serve")
         pid = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())

@@ -12,6 +12,7 @@ subdir('unit/dataplane')
 subdir('unit/fs')
 
 # Unit tests of RPC.
+subdir('unit/rpc')
 
 # Unit tests of locks and NFS version 4.
 subdir('unit/lock')

@@ -413,5 +413,5 @@ int main(void)
 		WORLD_TEST(other_versions_and_cut_headers_are_refused),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, world_start, world_stop);
 }

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "nfs-offload/rpc/client.h"
+#include "tests/sim/network.h"
 #include "tests/unit/rpc/rdma_peer.h"
 
 static const struct lists no_chunks;
@@ -129,6 +130,51 @@ static void a_silent_peer_gives_its_pages_back(void **state)
 	assert_int_equal(program.closes, 1);
 	cut_wire(false);
 	peer_close(peer);
+}
+
+/* The world checks afterwards that every call and page came back. */
+static void a_connection_may_end_at_any_moment(void **state)
+{
+	(void)state;
+	for (uint32_t steps = 0; steps < 90; steps += 1 + steps / 12) {
+		struct peer *peer = peer_connect(4096, false);
+		struct xdr_out *body = new_body();
+
+		put_echo(body, 1, 50000);
+		memcpy(peer->memory + 400000, body->start, xdr_position(body));
+		peer_send(peer, 1,
+			  (struct lists){ TYPE_NOMSG, .reads = { SPAN(400000, 50076) },
+					  .reply = SPAN(500000, 60000) });
+		send_store(peer, 100 + steps);
+		put_fetch(new_body(), 2, PROC_FETCH, 300000);
+		peer_send(peer, 2, (struct lists){ .writes = { SPAN(600000, 300000) } });
+		for (uint32_t i = 0; i < steps; i++)
+			network_step(MICROSECOND);
+		peer_close(peer);
+		if (program.stored_length)
+			expect_stored(300000);
+		program.stored_length = 0;
+	}
+	assert_true(program.lost_payloads > 0);
+}
+
+static void loss_changes_no_byte_and_runs_nothing_twice(void **state)
+{
+	struct peer *peer = peer_connect(4096, false);
+
+	(void)state;
+	network_faults =
+		(struct network_faults){ .loss = 0.05, .duplication = 0.02, .reordering = 0.05 };
+	for (uint32_t xid = 0; xid < 20; xid += 2) {
+		send_store(peer, xid);
+		memset(peer->memory + 600000, 0, 300000);
+		put_fetch(new_body(), xid + 1, PROC_FETCH, 300000);
+		peer_send(peer, xid + 1, (struct lists){ .writes = { SPAN(600000, 7, 299993) } });
+		assert_true(network_run_until(peer->received == xid + 2, 30 * SECOND));
+		expect_stored(300000);
+		assert_int_equal(memcmp(peer->memory + 600000, sample, 300000), 0);
+	}
+	assert_int_equal(program.runs, 20);
 }
 
 static uint32_t count_call(struct peer *peer, uint32_t xid, uint32_t argument)
@@ -296,6 +342,8 @@ int main(void)
 		WORLD_TEST(one_stuck_connection_of_sixteen_stalls_no_other),
 		WORLD_TEST(a_payload_that_never_arrives_is_reported_and_not_cached),
 		WORLD_TEST(a_silent_peer_gives_its_pages_back),
+		WORLD_TEST(a_connection_may_end_at_any_moment),
+		WORLD_TEST(loss_changes_no_byte_and_runs_nothing_twice),
 		WORLD_TEST(a_retry_after_reconnecting_gets_the_first_reply),
 		WORLD_TEST(a_retry_may_carry_its_payload_in_another_way),
 		WORLD_TEST(a_retry_waits_for_a_call_in_progress),
@@ -304,5 +352,5 @@ int main(void)
 		WORLD_TEST(a_removed_listener_leaves_its_connections),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, world_start, world_stop);
 }

@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "dataplane/ethdev.h"
 #include "dataplane/log.h"
 #include "nfs-offload/rpc/client.h"
 #include "tests/unit/rpc/world.h"
@@ -62,19 +63,28 @@ static void send_stream(int fd, size_t piece)
 	xdr_rewind(&stream, 0);
 }
 
+/* Runs the server until `recv` has something to say. */
+static ssize_t receive_some(int fd, uint8_t *to, size_t size)
+{
+	for (unsigned int tries = 0; tries < TRIES_MAX; tries++) {
+		ssize_t length = recv(fd, to, size, MSG_DONTWAIT);
+
+		if (length >= 0 || errno != EAGAIN)
+			return length;
+		settle();
+	}
+	fail_msg("the server is silent");
+	return -1;
+}
+
 static void receive_exactly(int fd, size_t length)
 {
-	size_t done = 0;
+	for (size_t done = 0; done < length;) {
+		ssize_t got = receive_some(fd, incoming + done, length - done);
 
-	for (unsigned int tries = 0; done < length && tries < TRIES_MAX; tries++) {
-		ssize_t got = recv(fd, incoming + done, length - done, MSG_DONTWAIT);
-
-		assert_int_not_equal(got, 0);
-		done += MAX(got, 0);
-		if (done < length)
-			settle();
+		assert_true(got > 0);
+		done += got;
 	}
-	assert_int_equal(done, length);
 }
 
 static struct xdr_in receive_record(int fd)
@@ -98,8 +108,7 @@ static struct xdr_in receive_results(int fd, uint32_t xid)
 
 static void expect_closed(int fd)
 {
-	settle();
-	assert_true(recv(fd, incoming, 1, MSG_DONTWAIT) == 0 || errno == ECONNRESET);
+	assert_true(receive_some(fd, incoming, 1) <= 0);
 	close(fd);
 }
 
@@ -349,7 +358,7 @@ static struct xdr_in call_over_udp(int fd)
 	ssize_t length;
 
 	send_stream(fd, SIZE_MAX);
-	length = recv(fd, incoming, sizeof(incoming), MSG_DONTWAIT);
+	length = receive_some(fd, incoming, sizeof(incoming));
 	assert_true(length > 0);
 	return xdr_in_of(incoming, (size_t)length);
 }
@@ -476,6 +485,20 @@ static void the_backchannel_works_over_tcp(void **state)
 	close(fd);
 }
 
+static void a_wildcard_stands_for_the_addresses_that_ports_have(void **state)
+{
+	struct rpc_request request = { TEST_PROGRAM, TEST_VERSION, .timeout = SECOND };
+	struct cidr address = { socket_server.ip, 128 };
+
+	(void)state;
+	assert_non_null(rpc_listen(RPC_TCP, &(struct endpoint){ .port = 111 }, test_programs));
+	assert_int_equal(request_to(RPC_TCP, 111, request), -ENOTCONN);
+	port_set_addresses(port_at(1), &address, 1);
+	assert_int_equal(request_to(RPC_TCP, 111, request), 0);
+	port_set_addresses(port_at(1), &address, 0);
+	assert_int_equal(request_to(RPC_TCP, 111, request), -ENOTCONN);
+}
+
 static void a_busy_port_is_an_error_that_names_it(void **state)
 {
 	(void)state;
@@ -503,8 +526,9 @@ int main(void)
 		WORLD_TEST(outgoing_calls_carry_credentials_and_report_errors),
 		WORLD_TEST(udp_repeats_a_call_until_its_time_is_up),
 		WORLD_TEST(the_backchannel_works_over_tcp),
+		WORLD_TEST(a_wildcard_stands_for_the_addresses_that_ports_have),
 		WORLD_TEST(a_busy_port_is_an_error_that_names_it),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, world_start, world_stop);
 }

@@ -6,6 +6,10 @@
 
 extern struct endpoint rdma_server, socket_server;
 
+/* Around all of a program's tests. */
+int world_start(void **state);
+int world_stop(void **state);
+
 int world_create(void **state);
 /* Stops the layer, and checks that every call and every page has come back. */
 int world_destroy(void **state);

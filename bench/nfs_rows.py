@@ -42,7 +42,7 @@ class Comparison(NamedTuple):
 
 SMALL_CACHE = 64
 MEMIF = Side("rnicd", "memif")
-MEMIF_SMALL_CACHE = MEMIF._replace(cache=SMALL_CACHE)
+MEMIF_TIGHT = MEMIF._replace(cache=SMALL_CACHE)
 MEMIF_V41 = MEMIF._replace(options="--vers 4.1")
 GANESHA = Side("ganesha", "loopback")
 GANESHA_VETH = Side("ganesha", "veth")
@@ -71,8 +71,8 @@ COMPARISONS = [
     Comparison("nfs-stat", RATE, "--work stat --depth 64", MEMIF, GANESHA, 2),
     Comparison("nfs-list", RATE, "--work list --depth 4", MEMIF, GANESHA, 2),
     Comparison("nfs-create", RATE, "--work create --depth 16", MEMIF, GANESHA, 2),
-    Comparison("nfs-sustained-1m", THROUGHPUT, f"{LARGE} {SUSTAINED}", MEMIF_SMALL_CACHE, GANESHA, 2),
-    Comparison("nfs-sustained-4k", RATE, f"{SMALL} {SUSTAINED}", MEMIF_SMALL_CACHE, GANESHA, 5),
+    Comparison("nfs-sustained-1m", THROUGHPUT, f"{LARGE} {SUSTAINED}", MEMIF_TIGHT, GANESHA, 2),
+    Comparison("nfs-sustained-4k", RATE, f"{SMALL} {SUSTAINED}", MEMIF_TIGHT, GANESHA, 5),
     *within_cache("veth", Side("rnicd", "veth"), GANESHA_VETH, [None] * 4),
     *within_cache("tcp", Side("rnicd", "tcp"), GANESHA_VETH, [1, 1, 2, 2]),
 ]

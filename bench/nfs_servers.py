@@ -86,7 +86,7 @@ class PinnedRnicd(Rnicd):
 
 @contextlib.contextmanager
 def rnicd(network: Network, link: str, cache: int = 1024) -> Iterator[Target]:
-    """`link` is memif or veth for RoCE, or tcp for the kernel's TCP on a veth. `cache` is in MiB."""
+    """`link` is memif or veth for RoCE, or tcp for TCP on a veth. `cache` is in MiB."""
     with memory_folder() as folder, contextlib.ExitStack() as stack:
         options = ["--cache", f"{cache}M", "--export", f"{folder} {OPEN_TO_ALL}"]
         mtu = MEMIF_MTU if link == "memif" else BRIDGE_MTU

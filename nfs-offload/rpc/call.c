@@ -388,26 +388,26 @@ void call_payload_done(struct call *call, bool arrived)
 	call->payload_done(&call->public, arrived);
 }
 
-void rpc_receive_payload(struct rpc_call *public, const struct buffer *into,
+void rpc_receive_payload(struct rpc_call *call, const struct buffer *into,
 			 void (*done)(struct rpc_call *call, bool arrived))
 {
-	struct call *call = call_of(public);
+	struct call *self = call_of(call);
 	const uint8_t *bytes;
 
 	counter_add(&rpc_write_bytes, into->length);
-	if (payload_is_next(call, into->length)) {
-		call->payload_waits = false;
-		call->payload_done = done;
-		if (likely(!call->link->closing))
-			call->link->transport->fetch(call, into);
+	if (payload_is_next(self, into->length)) {
+		self->payload_waits = false;
+		self->payload_done = done;
+		if (likely(!self->link->closing))
+			self->link->transport->fetch(self, into);
 		else
-			call_payload_done(call, false);
+			call_payload_done(self, false);
 		return;
 	}
-	bytes = xdr_take(&public->args, into->length);
+	bytes = xdr_take(&call->args, into->length);
 	if (bytes) {
 		counter_add(&rpc_write_bytes_inline, into->length);
 		buffer_fill(*into, bytes);
 	}
-	done(public, bytes != NULL);
+	done(call, bytes != NULL);
 }

@@ -312,6 +312,16 @@ static void restore_message(struct call *call)
 			   chunk == last ? on_restored : NULL);
 }
 
+/* A payload's chunk may hold its padding or not. */
+static inline void take_call_with_payload(struct call *call, const struct chunk *chunk)
+{
+	if (chunk->length >= call->payload_length &&
+	    chunk->length <= xdr_padded(call->payload_length))
+		call_start_without_payload(call);
+	else
+		reject(call, ERR_CHUNK);
+}
+
 /* The message is here, apart from the chunks inside it. */
 static inline void take_call(struct call *call)
 {
@@ -323,14 +333,11 @@ static inline void take_call(struct call *call)
 		reject(call, ERR_CHUNK);
 	else if (!inner_count)
 		call_start(call);
-	else if (inner_count > 1 || !call_locate_payload(call, call->message, chunk->position) ||
-		 call->payload_position != chunk->position)
-		restore_message(call);
-	else if (range_fits(0, call->payload_length, chunk->length) &&
-		 chunk->length <= xdr_padded(call->payload_length))
-		call_start_without_payload(call);
+	else if (inner_count == 1 && call_locate_payload(call, call->message, chunk->position) &&
+		 call->payload_position == chunk->position)
+		take_call_with_payload(call, chunk);
 	else
-		reject(call, ERR_CHUNK); /* NOLINT(bugprone-branch-clone) */
+		restore_message(call);
 }
 
 static void on_long_call(struct call *call, bool success)

@@ -92,12 +92,11 @@ static const struct chunk *next_write_chunk(const struct call *call)
 	return call->chunks_used < call->chunks.write_count && chunk->segment_count ? chunk : NULL;
 }
 
-uint32_t rpc_data_room(const struct rpc_call *public, uint32_t reserve)
+uint32_t rpc_data_room(const struct rpc_call *call, uint32_t reserve)
 {
-	const struct call *call = call_of(public);
-	const struct chunk *chunk = next_write_chunk(call);
-	uint32_t room =
-		call->item_count < ITEMS_MAX ? message_room(call) : rpc_results_room(public);
+	const struct call *self = call_of(call);
+	const struct chunk *chunk = next_write_chunk(self);
+	uint32_t room = self->item_count < ITEMS_MAX ? message_room(self) : rpc_results_room(call);
 	uint64_t around = (uint64_t)reserve + XDR_UNIT;
 
 	if (room < around)
@@ -215,25 +214,25 @@ void rpc_put_pages(struct rpc_call *call, const struct buffer *data)
 	put_opaque(call_of(call), data, false);
 }
 
-void rpc_rewind(struct rpc_call *public, size_t position)
+void rpc_rewind(struct rpc_call *call, size_t position)
 {
-	struct call *call = call_of(public);
-	unsigned int kept = call->item_count;
+	struct call *self = call_of(call);
+	unsigned int kept = self->item_count;
 
-	while (kept && call->items[kept - 1].position > position)
+	while (kept && self->items[kept - 1].position > position)
 		kept--;
-	xdr_rewind(&public->results, position);
-	drop_items(call, kept);
+	xdr_rewind(&call->results, position);
+	drop_items(self, kept);
 }
 
-uint32_t rpc_results_length(const struct rpc_call *public)
+uint32_t rpc_results_length(const struct rpc_call *call)
 {
-	const struct call *call = call_of(public);
-	size_t length = xdr_position(&public->results);
+	const struct call *self = call_of(call);
+	size_t length = xdr_position(&call->results);
 
-	for (unsigned int i = 0; i < call->item_count; i++)
-		if (!call->items[i].in_results)
-			length += xdr_padded(call->items[i].data.length);
+	for (unsigned int i = 0; i < self->item_count; i++)
+		if (!self->items[i].in_results)
+			length += xdr_padded(self->items[i].data.length);
 	return (uint32_t)length;
 }
 
@@ -282,19 +281,19 @@ struct buffer results_gather(struct call *call, uint8_t *start)
 				.list = call->pieces };
 }
 
-size_t rpc_save(const struct rpc_call *public, void *saved, size_t size)
+size_t rpc_save(const struct rpc_call *call, void *saved, size_t size)
 {
-	const struct call *call = call_of(public);
-	const struct xdr_out *results = &public->results;
-	struct saved header = { .length = rpc_results_length(public) };
+	const struct call *self = call_of(call);
+	const struct xdr_out *results = &call->results;
+	struct saved header = { .length = rpc_results_length(call) };
 	struct xdr_out out;
 	uint32_t copied = 0;
 
 	if (results->failed || !range_fits(sizeof(header), header.length, size))
 		return 0;
 	out = xdr_out_of((uint8_t *)saved + sizeof(header), header.length);
-	for (unsigned int i = 0; i < call->item_count; i++) {
-		const struct item *item = &call->items[i];
+	for (unsigned int i = 0; i < self->item_count; i++) {
+		const struct item *item = &self->items[i];
 
 		xdr_put_fixed(&out, results->start + copied, item->position - copied);
 		copied = item->position;

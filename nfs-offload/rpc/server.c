@@ -54,19 +54,19 @@ struct rpc_listener *rpc_listen(enum rpc_transport transport, const struct endpo
 	return *last;
 }
 
-void rpc_unlisten(struct rpc_listener *public)
+void rpc_unlisten(struct rpc_listener *listener)
 {
-	struct listener *listener = container_of(public, struct listener, public);
+	struct listener *self = container_of(listener, struct listener, public);
 	struct rpc_listener **place = &listeners;
 
-	while (*place != public)
+	while (*place != listener)
 		place = &(*place)->next;
-	*place = public->next;
-	if (listener->rdma)
-		connection_unlisten(listener->rdma);
+	*place = listener->next;
+	if (self->rdma)
+		connection_unlisten(self->rdma);
 	else
-		socket_set_close(listener->sockets);
-	free(listener);
+		socket_set_close(self->sockets);
+	free(self);
 }
 
 struct rpc_listener *rpc_listeners(void)

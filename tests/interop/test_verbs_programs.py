@@ -32,7 +32,7 @@ PAIRS = {
                         "fi_pingpong -p verbs -e rdm -c -I 5 -S 70000 -P {port} {ip}", "=5"),
     "fi_pingpong_dgram": ("fi_pingpong -p verbs -e dgram -c -I 5 -S 1000 -B {port}",
                           "fi_pingpong -p verbs -e dgram -c -I 5 -S 1000 -P {port} {ip}", "=5"),
-    "ucx_rc": ("env UCX_TLS=rc_verbs ucx_perftest -p {port}",
+    "ucx_rc": ("env UCX_TLS=rc_v ucx_perftest -p {port}",
                "{server} {ip} -t tag_bw -s 100000 -n 50 -w 5", "Final"),
     "ucx_ud": ("env UCX_TLS=ud_verbs ucx_perftest -p {port}",
                "{server} {ip} -t tag_lat -n 50 -w 5", "Final"),

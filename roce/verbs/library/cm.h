@@ -64,8 +64,8 @@ union ibv_gid address_gid(const struct sockaddr *address);
 
 /* cm_qp.c */
 
-/* The context that all identifiers on a device share. NULL with errno set. */
-struct ibv_context *cm_context(unsigned int device);
+/* In the context that all identifiers on a device share. NULL with errno set. */
+struct ibv_pd *cm_default_pd(unsigned int device);
 /* Takes the identifier's QP to RTS. RDMA_MAX_RESP_RES and RDMA_MAX_INIT_DEPTH mean as agreed. */
 int cm_connect_qp(struct identifier *id, uint8_t responder_resources, uint8_t initiator_depth);
 void cm_fail_qp(struct identifier *id);

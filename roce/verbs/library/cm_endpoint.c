@@ -115,12 +115,15 @@ EXPORT void rdma_freeaddrinfo(struct rdma_addrinfo *list)
 static int prepare_passive(struct rdma_cm_id *id, const struct rdma_addrinfo *info,
 			   struct ibv_pd *pd, const struct ibv_qp_init_attr *init)
 {
-	id->pd = pd;
+	if (rdma_bind_addr(id, info->ai_src_addr) < 0)
+		return -1;
+	if (pd)
+		id->pd = pd;
 	if (init) {
 		identifier_of(id)->makes_qps = true;
 		identifier_of(id)->qp_template = *init;
 	}
-	return rdma_bind_addr(id, info->ai_src_addr);
+	return 0;
 }
 
 static int prepare_active(struct rdma_cm_id *id, const struct rdma_addrinfo *info,

@@ -163,8 +163,10 @@ void identifier_set_route(struct identifier *id, const struct verbs_route *route
 		addresses->dst_sin6 = route->remote.v6;
 	if (route->device < 0)
 		return;
-	if (!id->rdma.verbs)
-		id->rdma.verbs = cm_context(route->device);
+	if (!id->rdma.verbs) {
+		id->rdma.pd = cm_default_pd(route->device);
+		id->rdma.verbs = id->rdma.pd ? id->rdma.pd->context : NULL;
+	}
 	id->rdma.port_num = VERBS_PORT;
 	addresses->addr.ibaddr =
 		(struct rdma_ib_addr){ address_gid(&addresses->src_addr),

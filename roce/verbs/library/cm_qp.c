@@ -4,33 +4,34 @@
 #include <rdma/rdma_verbs.h>
 
 #include "roce/verbs/library/cm.h"
-#include "roce/verbs/library/device.h"
 
 /* Open for as long as their session lasts. */
 static struct shared_device {
 	struct session *session;
-	struct ibv_context *context;
 	struct ibv_pd *pd;
 } shared_devices[VERBS_DEVICES_MAX];
 
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
 
-struct ibv_context *cm_context(unsigned int number)
+struct ibv_pd *cm_default_pd(unsigned int number)
 {
 	struct shared_device *device = &shared_devices[number];
 	struct session *session = session_current();
 
 	LOCK_SCOPE(&devices_lock);
 	if (device->session == session)
-		return device->context;
+		return device->pd;
 
 	struct ibv_device **list = ibv_get_device_list(NULL);
 	struct ibv_context *context = list && list[number] ? ibv_open_device(list[number]) : NULL;
+	struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
 
 	ibv_free_device_list(list);
-	if (context)
-		*device = (struct shared_device){ .session = session, .context = context };
-	return context;
+	if (pd)
+		*device = (struct shared_device){ session, pd };
+	else if (context)
+		ibv_close_device(context);
+	return pd;
 }
 
 /* The domain that a new QP or SRQ of this identifier is in. NULL with errno set. */
@@ -38,15 +39,7 @@ static struct ibv_pd *choose_pd(struct rdma_cm_id *id, struct ibv_pd *given)
 {
 	if (!id->verbs || (given && given->context != id->verbs))
 		return fail_null(-EINVAL);
-	if (given || id->pd)
-		return given ? given : id->pd;
-
-	struct shared_device *device = &shared_devices[context_of(id->verbs)->device];
-
-	LOCK_SCOPE(&devices_lock);
-	if (!device->pd)
-		device->pd = ibv_alloc_pd(device->context);
-	return device->pd;
+	return given ? given : id->pd;
 }
 
 EXPORT struct ibv_context **rdma_get_devices(int *count)
@@ -56,8 +49,10 @@ EXPORT struct ibv_context **rdma_get_devices(int *count)
 	int found = 0;
 
 	for (unsigned int i = 0; list && i < session->greeting.device_count; i++) {
-		list[found] = cm_context(i);
-		found += list[found] != NULL;
+		const struct ibv_pd *pd = cm_default_pd(i);
+
+		if (pd)
+			list[found++] = pd->context;
 	}
 	if (count)
 		*count = found;

@@ -1,4 +1,8 @@
 /* UCX passes over any device without a character device, so ours appear to be /dev/null. */
+
+/* With it, the headers would rename `stat`. */
+#undef _FILE_OFFSET_BITS
+
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>

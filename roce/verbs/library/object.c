@@ -1,5 +1,6 @@
 #include "roce/verbs/library/object.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -141,13 +142,22 @@ static int take_waiting(struct channel *channel, struct verbs_notice *notice,
 
 int channel_take(struct channel *channel, struct verbs_notice *notice, struct object **subject)
 {
-	if (channel->object.session->inherited)
+	const struct session *session = channel->object.session;
+
+	if (session->inherited)
 		return -EIO;
 	for (;;) {
 		/* Waits without the lock, and leaves the notice to whichever thread gets that
 		 * first. */
 		int status = receive(channel, notice, MSG_PEEK);
 
+		/*
+		 * Either the daemon has gone, or another thread has destroyed the channel. With the
+		 * kernel that leaves this one waiting, and programs such as rping count on it.
+		 */
+		if (status == -EIO &&
+		    poll(&(struct pollfd){ .fd = session->socket, .events = POLLRDHUP }, 1, -1) < 0)
+			return -errno;
 		if (status < 0)
 			return status;
 		status = take_waiting(channel, notice, subject);

@@ -77,6 +77,7 @@ int memory_accept_descriptor(struct application *app)
 	app->foreign = (struct foreign_memory){
 		.read = read_foreign,
 		.write = write_foreign,
+		.atomic_lock = &app->user->atomic_lock,
 	};
 	return 0;
 }
@@ -175,7 +176,6 @@ static struct app_mr *create_keyed(struct application *app, struct app_pd *pd, e
 		return NULL;
 	}
 	join_domain(mr, pd);
-	app->reply.handle = mr->object.handle;
 	return mr;
 }
 
@@ -212,6 +212,7 @@ int region_register(struct application *app)
 	region->mr.start = request->iova;
 	region->mr.length = request->length;
 	region->mr.memory = requested_memory(app);
+	app->reply.handle = region->object.handle;
 	app->reply.value = region->mr.key;
 	return 0;
 }
@@ -229,6 +230,7 @@ int window_create(struct application *app)
 
 	if (!window)
 		return -ENOMEM;
+	app->reply.handle = window->object.handle;
 	app->reply.value = window->mr.key;
 	return 0;
 }

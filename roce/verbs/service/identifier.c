@@ -238,6 +238,12 @@ static int set_option(struct cm_id *cm, uint32_t name, uint32_t value)
 	}
 }
 
+static bool is_loopback(const struct in6_addr *ip)
+{
+	return ip_is_v4(ip) ? ip->s6_addr[IPV4_MAPPED_BYTES] == IN_LOOPBACKNET
+			    : IN6_IS_ADDR_LOOPBACK(ip);
+}
+
 static int bind_address(struct identifier *id, const union verbs_address *address)
 {
 	struct endpoint local;
@@ -249,6 +255,9 @@ static int bind_address(struct identifier *id, const union verbs_address *addres
 			  local.port);
 		return -EACCES;
 	}
+	/* As in Linux, a loopback address is bound like a wildcard. */
+	if (is_loopback(&local.ip))
+		memset(&local.ip.s6_addr[IPV4_MAPPED_BYTES], 0, sizeof(struct in_addr));
 	return cm_bind(id->cm, &local);
 }
 
@@ -258,8 +267,7 @@ static void replace_loopback(const struct cm_id *cm, struct in6_addr *ip)
 	const struct port *port = cm->port ? cm->port : port_at(0);
 	bool v4 = ip_is_v4(ip);
 
-	if (!ip_is_any(ip) &&
-	    !(v4 ? ip->s6_addr[IPV4_MAPPED_BYTES] == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(ip)))
+	if (!ip_is_any(ip) && !is_loopback(ip))
 		return;
 	for (unsigned int i = 0; i < PORT_ADDRESSES_MAX; i++) {
 		if (port->addresses[i].used && ip_is_v4(&port->addresses[i].cidr.ip) == v4) {

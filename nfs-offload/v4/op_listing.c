@@ -12,7 +12,7 @@ enum { BARE_ENTRY_BYTES = 48, FULL_ENTRY_BYTES = 200 };
 enum { SPARE_BYTES = 256 };
 
 /* What a folder's entries tell by themselves. */
-#define ENTRY_ATTRS (ATTR(RDATTR_ERROR) | ATTR(MOUNTED_ON_FILEID))
+#define ENTRY_ATTRS (ATTR(TYPE) | ATTR(RDATTR_ERROR) | ATTR(MOUNTED_ON_FILEID))
 
 static void decode_readdir(struct xdr_in *in, union arguments *args)
 {
@@ -31,7 +31,7 @@ static bool put_entry(struct fs_listing *fs, const struct fs_entry *entry)
 	struct xdr_out *out = &c->listing.entries;
 	size_t position = xdr_position(out);
 	attribute_set wanted = c->args.list.wanted;
-	struct fs_attr bare = { .id.inode = entry->inode };
+	struct fs_attr bare = { .mode = entry->type, .id.inode = entry->inode };
 	struct attribute_source source = {
 		.minor_version = c->minor_version,
 		.attr = entry->attr ? entry->attr : &bare,
@@ -79,6 +79,7 @@ static bool put_pseudo_entry(struct compound *c, int status)
 	struct listing *listing = &c->listing;
 	struct fs_entry entry = {
 		.name = { listing->name, listing->name_length },
+		.type = S_IFDIR,
 		.cookie = listing->fs.cookie,
 		/* An export that does not admit this client after all is left out. */
 		.status = status == -EACCES ? -ENOENT : status,

@@ -143,6 +143,7 @@ def test_a_listing_gives_each_entry_once_at_any_size(alice, home):
     for limit in 150, 4096, 2**32 - 1:
         assert names(alice, home, limit) == made
     folder = alice.at(home)
+    assert {entry.attributes.type for entry in listing(alice, folder)} == {1}
     entry = listing(alice, folder, wanted=["handle", "space_total"])[-1]
     assert op.putfh(entry.attributes.handle) == alice.at(home / entry.name)
     assert entry.attributes.space_total > 0

@@ -7,7 +7,8 @@ roce = declare_dependency(
     'transport/lifecycle.c', 'transport/multicast.c', 'transport/place.c', 'transport/receive.c',
     'transport/recovery.c', 'transport/requester.c', 'transport/responder.c',
     'transport/scheduler.c', 'transport/table.c', 'transport/transmit.c',
-    'wire/envelope.c', 'wire/icrc.c', 'wire/operations.c', 'wire/packet.c',
+    'wire/envelope.c', 'wire/icrc.c', 'wire/icrc_avx512.c',
+    'wire/operations.c', 'wire/packet.c',
     dependencies: roce_needs),
   dependencies: roce_needs)
 

@@ -10,7 +10,7 @@
 enum { MASK_BYTES = 64 };
 
 /* Set to ones: traffic class, flow label, hop limit, checksums, and the BTH's congestion byte. */
-static const uint8_t variant_bits[2][MASK_BYTES] = {
+static const _Alignas(MASK_BYTES) uint8_t variant_bits[2][MASK_BYTES] = {
 	{ [1] = 0xff, [8] = 0xff, [10] = 0xff, 0xff, [26] = 0xff, 0xff, [32] = 0xff },
 	{ 0x0f, 0xff, 0xff, 0xff, [7] = 0xff, [46] = 0xff, 0xff, [52] = 0xff },
 };
@@ -37,11 +37,37 @@ uint32_t icrc_extend_by_page(uint32_t crc, uint32_t page_crc)
 
 uint32_t icrc_start(const uint8_t *ip, size_t length)
 {
-	const uint8_t *mask = variant_bits[ip[0] >> 4 == 6];
-	size_t head = MIN(length, MASK_BYTES);
-	uint8_t masked[MASK_BYTES];
+	return icrc_kernels.masked(CRC_OF_LINK_HEADER, ip, length, variant_bits[ip[0] >> 4 == 6]);
+}
 
-	for (size_t i = 0; i < head; i++)
-		masked[i] = ip[i] | mask[i];
-	return icrc_extend(icrc_extend(CRC_OF_LINK_HEADER, masked, head), ip + head, length - head);
+static uint32_t masked(uint32_t crc, const uint8_t *bytes, size_t length, const uint8_t *mask)
+{
+	size_t head = MIN(length, MASK_BYTES);
+	uint8_t first[MASK_BYTES] = { 0 };
+
+	memcpy(first, bytes, head);
+	for (size_t i = 0; i < MASK_BYTES; i++)
+		first[i] |= mask[i];
+	crc = icrc_extend(crc, first, head);
+	return length > head ? icrc_extend(crc, bytes + head, length - head) : crc;
+}
+
+/* The CRC is of the copy, since the original may be changing. */
+static uint32_t copy(uint32_t crc, uint8_t *to, const uint8_t *from, size_t length)
+{
+	return icrc_extend(crc, memcpy(to, from, length), length);
+}
+
+static uint32_t copy_page(uint8_t *to, const uint8_t *from)
+{
+	return copy(0, to, from, PAYLOAD_MAX);
+}
+
+const struct icrc_kernels icrc_portable_kernels = { masked, copy, copy_page };
+struct icrc_kernels icrc_kernels;
+
+__attribute__((constructor)) static void choose_kernels(void)
+{
+	icrc_kernels = icrc_portable_kernels;
+	icrc_use_avx512(&icrc_kernels);
 }

@@ -256,6 +256,76 @@ static void a_local_truncation_never_reads_as_zeros(void **state __rte_unused)
 	assert_true(call->length == 5 && call->eof);
 }
 
+static void cut_short(void)
+{
+	assert_ok(set_attributes(&meddled_file, (struct fs_set){ FS_SET_SIZE, .size = 2 }));
+}
+
+static void cut_then_read(int fd, struct disk_transfer *transfer)
+{
+	meddle(cut_short);
+	real_disk.read(fd, transfer);
+}
+
+static void a_read_that_a_truncation_overtakes_comes_back_short(void **state __rte_unused)
+{
+	struct disk meddling = real_disk;
+	struct page *page;
+
+	shell("printf whole >data/f");
+	meddled_file = find("f");
+	meddling.read = cut_then_read;
+	disk = &meddling;
+	request_init(&meddled);
+	assert_ok(await(&meddled, fs_read(&meddled.call, &meddled_file, 0, 5, &page)));
+	assert_int_equal(meddled.call.length, 2);
+	page_put(page);
+}
+
+static struct request late_read, late_write;
+static struct page *late_read_page, *late_write_page;
+
+static void read_and_write_late(void)
+{
+	request_init(&late_read);
+	request_init(&late_write);
+	assert_status(fs_read(&late_read.call, &meddled_file, 0, 12, &late_read_page), FS_PENDING);
+	assert_ok(fs_take_pages(&late_write.call, 2, 4, &late_write_page));
+	copy_into_pages(&late_write_page, 2, "late", 4);
+	assert_status(
+		fs_write(&late_write.call, &meddled_file, 2, 4, &late_write_page, FS_UNSTABLE),
+		FS_PENDING);
+}
+
+/* A truncation writes back twice: the second time, what came in during the first. */
+static void write_then_come_late(int fd, struct disk_transfer *transfers, size_t count)
+{
+	const struct disk *meddling = disk;
+	bool first = transfers->offset == 0;
+
+	real_disk.write(fd, transfers, count);
+	meddle(first ? write_again : read_and_write_late);
+	disk = first ? meddling : &real_disk;
+}
+
+static void reads_and_writes_wait_for_a_truncation(void **state __rte_unused)
+{
+	const struct fs_set cut = { FS_SET_SIZE, .size = 2 };
+	struct disk meddling = real_disk;
+
+	meddled_file = make_file("f");
+	assert_ok(write_text(&meddled_file, 0, "first "));
+	meddling.write = write_then_come_late;
+	disk = &meddling;
+	request_init(&meddled);
+	assert_ok(await(&meddled, fs_setattr(&meddled.call, &meddled_file, &cut, NULL)));
+	assert_ok(await(&late_read, FS_PENDING));
+	assert_true(late_read.call.length <= 6);
+	page_put(late_read_page);
+	assert_ok(await(&late_write, FS_PENDING));
+	assert_string_equal(text_of(&meddled_file), "filate");
+}
+
 static void scattered_bytes_in_one_page_all_arrive(void **state __rte_unused)
 {
 	shell("printf .................... >data/f");
@@ -347,6 +417,8 @@ int test_data(void)
 		ON_DISK(a_slow_fill_never_replaces_newer_bytes),
 		ON_DISK(a_fill_that_a_local_edit_overtakes_is_not_kept),
 		ON_DISK(a_local_truncation_never_reads_as_zeros),
+		ON_DISK(a_read_that_a_truncation_overtakes_comes_back_short),
+		IN_MEMORY(reads_and_writes_wait_for_a_truncation),
 		ON_DISK(scattered_bytes_in_one_page_all_arrive),
 		ON_BOTH(a_file_far_larger_than_the_cache_is_read_ahead),
 		ON_DISK(a_damaged_page_is_never_served_or_stored),

@@ -24,7 +24,7 @@ class Side(NamedTuple):
 
     server: str
     link: str
-    cache: int = 1024
+    cache: int = 512
     options: str = ""
 
     def __str__(self) -> str:

@@ -85,7 +85,7 @@ class PinnedRnicd(Rnicd):
 
 
 @contextlib.contextmanager
-def rnicd(network: Network, link: str, cache: int = 1024) -> Iterator[Target]:
+def rnicd(network: Network, link: str, cache: int) -> Iterator[Target]:
     """`link` is memif or veth for RoCE, or tcp for TCP on a veth. `cache` is in MiB."""
     with memory_folder() as folder, contextlib.ExitStack() as stack:
         options = ["--cache", f"{cache}M", "--export", f"{folder} {OPEN_TO_ALL}"]
@@ -126,6 +126,8 @@ def ganesha(network: Network, link: str) -> Iterator[Target]:
         stack.callback(end, process, timeout=0)
         wait_until(lambda: "NFS SERVER INITIALIZED" in log.read_text(), "Ganesha to serve")
         pid = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+        # Asked nicely, Ganesha takes many seconds to stop.
         stack.callback(process.wait)
+        stack.enter_context(contextlib.suppress(ProcessLookupError))
         stack.callback(os.kill, pid, signal.SIGKILL)
         yield Target(client, ["--tcp"], f"{server.ip}:{folder}", pid)

@@ -90,6 +90,7 @@ void call_pause(struct call *call, void (*resume)(struct call *))
 
 static void send_reply(struct call *call, bool answered)
 {
+	call->link->public.bytes_sent += call->header_length + rpc_results_length(&call->public);
 	settle(call, answered);
 	if (unlikely(call->payload_waits))
 		discard(call);
@@ -323,6 +324,17 @@ static void turn_away(struct call *call, enum verdict verdict)
 	}
 }
 
+static inline void admit(struct call *call, uint32_t length)
+{
+	struct rpc_connection *connection = &call->link->public;
+
+	count(&rpc_calls);
+	connection->calls++;
+	connection->bytes_received += length;
+	call->public.length = length;
+	results_begin(call);
+}
+
 void call_start(struct call *call)
 {
 	enum verdict verdict = decode_header(call, call->message, call->message_length);
@@ -332,9 +344,7 @@ void call_start(struct call *call)
 		call_abandon(call);
 		return;
 	}
-	count(&rpc_calls);
-	results_begin(call);
-	call->public.length = call->message_length;
+	admit(call, call->message_length);
 	if (likely(verdict == SERVE))
 		serve(call, call->message_length);
 	else
@@ -358,9 +368,7 @@ bool call_locate_payload(struct call *call, const uint8_t *head, uint32_t length
 
 void call_start_without_payload(struct call *call)
 {
-	count(&rpc_calls);
-	results_begin(call);
-	call->public.length = call->message_length + (uint32_t)xdr_padded(call->payload_length);
+	admit(call, call->message_length + (uint32_t)xdr_padded(call->payload_length));
 	call->payload_waits = true;
 	serve(call, call->payload_position);
 }

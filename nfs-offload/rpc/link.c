@@ -94,6 +94,16 @@ void links_stop(void)
 	report_if_drained(home);
 }
 
+void rpc_visit_connections(void (*visit)(const struct rpc_connection *connection, void *context),
+			   void *context)
+{
+	const struct link *link;
+
+	LIST_FOREACH(link, &rpc_core_self()->links, sibling)
+		if (*link->programs && !link->closing && link->public.transport != RPC_UDP)
+			visit(&link->public, context);
+}
+
 void rpc_connection_get(struct rpc_connection *connection)
 {
 	link_of(connection)->references++;

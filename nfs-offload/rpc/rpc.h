@@ -64,6 +64,8 @@ struct rpc_connection {
 	struct core *core;
 	/* Never 0 and never used again. */
 	uint64_t id;
+	/* Of calls and their replies, payloads included. For `core` only. */
+	uint64_t calls, bytes_received, bytes_sent;
 
 	/* A program may set these two, on `core`. `closed` runs there, after the last call has
 	 * ended. */

@@ -32,5 +32,9 @@ struct rpc_listener *rpc_listen(enum rpc_transport transport, const struct endpo
 void rpc_unlisten(struct rpc_listener *listener);
 struct rpc_listener *rpc_listeners(void);
 
+/* Any core: visits the open RDMA and TCP connections that it has accepted. */
+void rpc_visit_connections(void (*visit)(const struct rpc_connection *connection, void *context),
+			   void *context);
+
 /* "rdma", "tcp" or "udp". */
 const char *rpc_transport_name(enum rpc_transport transport);

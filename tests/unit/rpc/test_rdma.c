@@ -323,6 +323,34 @@ static void the_backchannel_shares_the_connection(void **state)
 	assert_int_equal(first.endings + second.endings + third.endings, 3);
 }
 
+static void add_up(const struct rpc_connection *connection, void *context)
+{
+	struct rpc_connection *sum = context;
+
+	sum->calls += connection->calls;
+	sum->bytes_received += connection->bytes_received;
+	sum->bytes_sent += connection->bytes_sent;
+}
+
+static void connections_count_their_messages_with_the_payloads(void **state)
+{
+	struct peer *peer = peer_connect(4096, false);
+	struct rpc_connection sum = { 0 };
+
+	(void)state;
+	send_store(peer, 1);
+	put_fetch(new_body(), 2, PROC_FETCH, 5001);
+	peer_send(peer, 2, (struct lists){ .writes = { SPAN(600000, 8192) } });
+	settle();
+	for (unsigned int i = 0; i < poll_core_count(); i++) {
+		act_as(poll_core(i));
+		rpc_visit_connections(add_up, &sum);
+	}
+	assert_int_equal(sum.calls, 2);
+	assert_int_equal(sum.bytes_received, 88 + 300000 + 76);
+	assert_int_equal(sum.bytes_sent, 28 + 32 + 5004);
+}
+
 static void a_removed_listener_leaves_its_connections(void **state)
 {
 	struct peer *peer = peer_connect(4096, false);
@@ -349,6 +377,7 @@ int main(void)
 		WORLD_TEST(a_retry_waits_for_a_call_in_progress),
 		WORLD_TEST(writes_displace_only_writes_from_the_cache),
 		WORLD_TEST(the_backchannel_shares_the_connection),
+		WORLD_TEST(connections_count_their_messages_with_the_payloads),
 		WORLD_TEST(a_removed_listener_leaves_its_connections),
 	};
 

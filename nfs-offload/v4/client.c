@@ -3,6 +3,7 @@
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
 #include "nfs-offload/lock/tree.h"
+#include "nfs-offload/v4/nfs4.h"
 #include "nfs-offload/v4/session.h"
 #include "nfs-offload/v4/state.h"
 
@@ -208,4 +209,33 @@ void nfs4_clients_stop(void)
 			client->recorded = false;
 		nfs4_client_destroy(client);
 	}
+}
+
+static struct nfs4_client_summary summary_of(const struct nfs4_client *client)
+{
+	const struct nfs4_session *newest = LIST_FIRST(&client->sessions);
+
+	return (struct nfs4_client_summary){
+		.address = client->host->ip,
+		.minor_version = newest ? newest->back.minor_version : 0,
+		.sessions = client->session_count,
+		.opens = client->open_count,
+		.locks = client->account.ranges,
+	};
+}
+
+void nfs4_visit_clients(void (*visit)(const struct nfs4_client_summary *client, void *context),
+			void *context)
+{
+	static struct nfs4_client_summary summaries[NFS4_CLIENTS_MAX];
+	const struct nfs4_client *client;
+	size_t count = 0;
+
+	locks_enter();
+	LIST_FOREACH(client, &clients, link)
+		if (client->confirmed && !client->ended)
+			summaries[count++] = summary_of(client);
+	locks_leave();
+	for (size_t i = 0; i < count; i++)
+		visit(&summaries[i], context);
 }

@@ -57,6 +57,8 @@ struct nfs4_client {
 	uint32_t sessions_in_memory;
 	uint32_t session_count;
 	LIST_HEAD(, nfs4_open) opens;
+	uint32_t open_count;
+	/* Its opens and its lock owners. */
 	uint32_t state_count;
 	uint32_t seconds_without_state;
 	struct lock_account account;

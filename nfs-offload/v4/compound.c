@@ -208,6 +208,8 @@ static enum nfs4_status begin_operation(struct compound *c)
 		return status;
 	if (unlikely(!operation))
 		return NFS4ERR_NOTSUPP;
+	if (!c->main_operation || c->main_operation->traits & PREAMBLE)
+		c->main_operation = operation;
 	if (operation->decode)
 		operation->decode(&call->args, &c->args);
 	if (unlikely(call->args.failed))
@@ -260,6 +262,7 @@ static void reply(struct compound *c)
 	xdr_patch_u32(results_of(c), c->count_position, c->begun);
 	if (c->slot)
 		nfs4_sequence_finish(c);
+	nfs4_meter_finish(c);
 	rpc_reply(call_of(c));
 }
 
@@ -280,6 +283,7 @@ static void file_operation_done(struct fs_call *fs, int result)
 
 	nfs4_resume(c, c->next_step_takes_errors ? nfs4_after_any(c, result, c->next_step)
 						 : nfs4_after(c, result, c->next_step));
+	c->stamp = meter_start();
 }
 
 void nfs4_compound_serve(struct rpc_call *call)
@@ -292,6 +296,7 @@ void nfs4_compound_serve(struct rpc_call *call)
 	}
 	count(&nfs4_compounds);
 	memset(c, 0, offsetof(struct compound, next_step));
+	c->stamp = meter_start();
 
 	struct xdr_bytes tag = xdr_opaque(&call->args, NFS4_OPAQUE_MAX);
 

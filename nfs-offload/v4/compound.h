@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "dataplane/meter.h"
 #include "dataplane/timer.h"
 #include "nfs-offload/v4/arguments.h"
 #include "nfs-offload/v4/session.h"
@@ -28,6 +29,8 @@ enum operation_trait {
 	HAS_PAYLOAD = 1 << 6,
 	/* It is one step, which runs under the mutex of the lock table. */
 	RUNS_LOCKED = 1 << 7,
+	/* It only sets the scene for the operation that the COMPOUND is counted under. */
+	PREAMBLE = 1 << 8,
 };
 
 struct operation {
@@ -103,7 +106,8 @@ enum payload_phase { PAYLOAD_NONE, PAYLOAD_ASKED, PAYLOAD_AWAITED, PAYLOAD_ARRIV
 
 /* Lives in its call's scratch space. */
 struct compound {
-	const struct operation *operation;
+	const struct operation *operation, *main_operation;
+	struct meter_stamp stamp;
 	uint32_t minor_version;
 	/* `remaining` does not count the running operation. */
 	uint32_t begun, remaining;
@@ -221,5 +225,6 @@ bool nfs4_find_payload(uint32_t procedure, struct xdr_in *args);
 /* Moves past PUTFH and the start of a WRITE, up to its data; false if `in` holds anything else. */
 bool nfs4_skip_to_payload(struct xdr_in *in);
 
+void nfs4_meter_finish(const struct compound *c);
 /* Just before the reply: notes the request in its slot, and releases that. */
 void nfs4_sequence_finish(struct compound *c);

@@ -14,3 +14,14 @@ int nfs4_start(unsigned int lease_seconds);
 void nfs4_stop(void (*stopped)(void));
 /* Once the cores have stopped, or if they never ran. */
 void nfs4_free(void);
+
+struct nfs4_client_summary {
+	struct in6_addr address;
+	/* Of its newest session; 0 if it has none. */
+	uint32_t minor_version;
+	uint32_t sessions, opens, locks;
+};
+
+/* Calls `visit` for each confirmed client, from a copy, so that it holds nobody up. */
+void nfs4_visit_clients(void (*visit)(const struct nfs4_client_summary *client, void *context),
+			void *context);

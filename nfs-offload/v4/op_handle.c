@@ -126,12 +126,12 @@ static enum nfs4_status secinfo_no_name(struct compound *c)
 }
 
 const struct operation nfs4_handle_operations[] = {
-	{ OP_PUTFH, .decode = decode_putfh, .run = putfh },
-	{ OP_PUTROOTFH, .run = putrootfh },
-	{ OP_PUTPUBFH, .run = putrootfh },
+	{ OP_PUTFH, PREAMBLE, .decode = decode_putfh, .run = putfh },
+	{ OP_PUTROOTFH, PREAMBLE, .run = putrootfh },
+	{ OP_PUTPUBFH, PREAMBLE, .run = putrootfh },
 	{ OP_GETFH, NEEDS_FILE | KEEPS_ATTR, .run = getfh },
-	{ OP_SAVEFH, NEEDS_FILE, .run = savefh },
-	{ OP_RESTOREFH, NEEDS_SAVED_FILE, .run = restorefh },
+	{ OP_SAVEFH, NEEDS_FILE | PREAMBLE, .run = savefh },
+	{ OP_RESTOREFH, NEEDS_SAVED_FILE | PREAMBLE, .run = restorefh },
 	{ OP_LOOKUP, NEEDS_FILE | CHECKS_HANDLE | LEAVES_ATTR, .decode = decode_name,
 	  .run = lookup },
 	{ OP_LOOKUPP, NEEDS_FILE, .run = lookupp },

@@ -224,6 +224,6 @@ static enum nfs4_status sequence(struct compound *c)
 }
 
 const struct operation nfs4_sequence_operations[] = {
-	{ OP_SEQUENCE, .decode = decode_sequence, .run = sequence },
+	{ OP_SEQUENCE, PREAMBLE, .decode = decode_sequence, .run = sequence },
 	{ 0 },
 };

@@ -154,6 +154,7 @@ struct nfs4_open *nfs4_open_create(const struct state_key *key, struct fs_id id,
 		return NULL;
 	}
 	LIST_INSERT_HEAD(&key->client->opens, open, link);
+	key->client->open_count++;
 	return open;
 }
 
@@ -177,6 +178,7 @@ void nfs4_open_destroy(struct nfs4_open *open)
 	shared_file_put(open->shared);
 	fs_release(open->hold);
 	LIST_REMOVE(open, link);
+	open->state.key.client->open_count--;
 	retire(&open->state);
 }
 

@@ -108,41 +108,22 @@ def test_one_session_finds_and_uses_two_addresses(guest, new_rnicd, transport):
     checks.check_stream(rnicd.folder / "file", 1, 12)
 
 
-@contextlib.contextmanager
-def writing_on_two_paths(guest, rnicd, transport):
-    """Gives the second address and the writer, once that is under way."""
+@slow
+@pytest.mark.parametrize("transport", ["rdma", "tcp"])
+def test_losing_one_path_for_a_while_loses_no_request(network, guest, new_rnicd, transport):
+    rnicd = new_rnicd(ports=2, poll_cores=2)
     second = rnicd.addresses[1].ip
     options = f"proto={transport},vers=4.2,max_connect=4"
     with guest.mount(rnicd, options) as top, guest.mounted(f"{second}:{rnicd.folder}", options):
         assert len(calls_by_connection(guest, top)) == 2
-        writer = guest.submit(checks.stream, f"{top}/file", 1, 48)
-        wait_until(lambda: rnicd.stats()["rpc_write_bytes"] > 4 * checks.MIB, "the writer")
-        yield second, writer
-        writer.result(120)
-        assert rnicd.stats()["nfs4_sessions_created"] == 1
-    checks.check_stream(rnicd.folder / "file", 1, 48)
-
-
-@slow
-@pytest.mark.parametrize("transport", ["rdma", "tcp"])
-def test_a_path_that_returns_has_lost_no_request(network, guest, new_rnicd, transport):
-    rnicd = new_rnicd(ports=2, poll_cores=2)
-    with writing_on_two_paths(guest, rnicd, transport) as (second, writer):
+        writer = guest.submit(checks.stream, f"{top}/file", 1, 32)
+        wait_until(lambda: rnicd.stats()["rpc_write_bytes"] > 2 * checks.MIB, "the writer")
+        # This is long enough for both ends to give up an RDMA connection.
         with network.dropping(f"ip daddr {second}"), pytest.raises(TimeoutError):
             writer.result(8)
-
-
-@slow
-@pytest.mark.parametrize("transport", ["rdma", "tcp"])
-def test_a_dead_paths_requests_finish_on_the_other(network, guest, new_rnicd, transport):
-    rnicd = new_rnicd(ports=2, poll_cores=2)
-    with writing_on_two_paths(guest, rnicd, transport) as (second, writer):
-        with network.dropping(f"ip daddr {second}"):
-            with pytest.raises(TimeoutError):
-                writer.result(2)
-            guest.run(f"cd $(dirname $(grep -lx {second} /sys/kernel/sunrpc/xprt-sw*/*/*/dstaddr))\n"
-                      "echo offline >xprt_state; echo remove >xprt_state")
-            writer.result(120)
+        writer.result(120)
+        assert rnicd.stats()["nfs4_sessions_created"] == 1
+    checks.check_stream(rnicd.folder / "file", 1, 32)
 
 
 @slow

@@ -1,0 +1,62 @@
+#include "nfs-offload/v4/compound.h"
+
+static const char *const names[] = {
+	[OP_ACCESS] = "access",
+	[OP_CLOSE] = "close",
+	[OP_COMMIT] = "commit",
+	[OP_CREATE] = "create",
+	[OP_GETATTR] = "getattr",
+	[OP_GETFH] = "getfh",
+	[OP_LINK] = "link",
+	[OP_LOCK] = "lock",
+	[OP_LOCKT] = "lockt",
+	[OP_LOCKU] = "locku",
+	[OP_LOOKUP] = "lookup",
+	[OP_LOOKUPP] = "lookupp",
+	[OP_NVERIFY] = "nverify",
+	[OP_OPEN] = "open",
+	[OP_OPEN_DOWNGRADE] = "open_downgrade",
+	[OP_PUTFH] = "putfh",
+	[OP_PUTPUBFH] = "putpubfh",
+	[OP_PUTROOTFH] = "putrootfh",
+	[OP_READ] = "read",
+	[OP_READDIR] = "readdir",
+	[OP_READLINK] = "readlink",
+	[OP_REMOVE] = "remove",
+	[OP_RENAME] = "rename",
+	[OP_RESTOREFH] = "restorefh",
+	[OP_SAVEFH] = "savefh",
+	[OP_SECINFO] = "secinfo",
+	[OP_SETATTR] = "setattr",
+	[OP_VERIFY] = "verify",
+	[OP_WRITE] = "write",
+	[OP_BACKCHANNEL_CTL] = "backchannel_ctl",
+	[OP_BIND_CONN_TO_SESSION] = "bind_conn_to_session",
+	[OP_EXCHANGE_ID] = "exchange_id",
+	[OP_CREATE_SESSION] = "create_session",
+	[OP_DESTROY_SESSION] = "destroy_session",
+	[OP_FREE_STATEID] = "free_stateid",
+	[OP_SECINFO_NO_NAME] = "secinfo_no_name",
+	[OP_SEQUENCE] = "sequence",
+	[OP_SET_SSV] = "set_ssv",
+	[OP_TEST_STATEID] = "test_stateid",
+	[OP_DESTROY_CLIENTID] = "destroy_clientid",
+	[OP_RECLAIM_COMPLETE] = "reclaim_complete",
+	[OP_ALLOCATE] = "allocate",
+	[OP_COPY] = "copy",
+	[OP_DEALLOCATE] = "deallocate",
+	[OP_READ_PLUS] = "read_plus",
+	[OP_SEEK] = "seek",
+	[OP_CLONE] = "clone",
+	[OP_GETXATTR] = "getxattr",
+	[OP_SETXATTR] = "setxattr",
+	[OP_LISTXATTRS] = "listxattrs",
+	[OP_REMOVEXATTR] = "removexattr",
+};
+METER(meter, "nfs4", names)
+
+void nfs4_meter_finish(const struct compound *c)
+{
+	if (c->main_operation)
+		meter_finish(&meter, c->main_operation->code, c->stamp);
+}

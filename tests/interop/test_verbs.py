@@ -89,7 +89,7 @@ def test_every_call_that_takes_an_object_is_ours():
     needed = {name for name in system if not harmless.fullmatch(name)}
     assert len(needed) > 90
     assert exports(LIBRARY) == needed | {"ibv_query_gid_type",
-                                         "madvise", "mremap", "stat", "access"}
+                                         "madvise", "mremap", "stat", "access", "open"}
 
 
 def test_without_a_daemon_rnic_run_says_how_to_start_one(host, tmp_path):

@@ -21,6 +21,7 @@ uring = dependency('liburing')
 verbs_headers = dependency('libibverbs').partial_dependency(compile_args: true)
 
 subdir('dataplane')
+subdir('rdma')
 subdir('roce')
 subdir('nfs-offload')
 subdir('mgmt')

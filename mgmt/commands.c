@@ -6,7 +6,7 @@
 
 #include "dataplane/cores.h"
 #include "dataplane/counter.h"
-#include "roce/qp.h"
+#include "rdma/qp.h"
 
 static uint64_t start_time;
 

@@ -79,7 +79,7 @@ int main(int count, char **arguments)
 	control_stop();
 	launch_close_ports();
 	nfs_service_free();
-	roce_stop();
+	wires_stop();
 	launch_stop();
 	control_release();
 	options_free(&options);

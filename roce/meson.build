@@ -1,10 +1,10 @@
-roce_needs = [dataplane, isal, verbs_headers]
+roce_needs = [rdma, isal]
 roce = declare_dependency(
   link_with: static_library('roce',
-    'connection.c', 'mr.c', 'path.c', 'roce.c',
+    'roce.c',
     'cm/agent.c', 'cm/calls.c', 'cm/inbound.c', 'cm/message.c', 'cm/registry.c',
     'transport/answer.c', 'transport/attributes.c', 'transport/completer.c', 'transport/datagram.c',
-    'transport/lifecycle.c', 'transport/multicast.c', 'transport/place.c', 'transport/receive.c',
+    'transport/lifecycle.c', 'transport/multicast.c', 'transport/receive.c',
     'transport/recovery.c', 'transport/requester.c', 'transport/responder.c',
     'transport/scheduler.c', 'transport/table.c', 'transport/transmit.c',
     'wire/envelope.c', 'wire/icrc.c', 'wire/icrc_avx512.c',

@@ -1,8 +1,7 @@
-/* Starts RoCEv2 on every port. */
+/* Starts RoCEv2 on every port. `wires_stop` ends it. */
 #pragma once
 
-/* Control core, after the ports are open and before the cores run. Returns 0, or -1 with an error.
- */
+#include "rdma/wire.h"
+
+/* Control core, after the ports are open and before the cores run. Returns 0. */
 int roce_start(void);
-/* After the cores have stopped. */
-void roce_stop(void);

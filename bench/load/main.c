@@ -223,7 +223,7 @@ static void run_on_own_port(void)
 	rpc_free();
 	launch_close_ports();
 	pattern_destroy();
-	roce_stop();
+	wires_stop();
 	launch_stop();
 }
 

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "roce/buffer.h"
+#include "rdma/buffer.h"
 
 enum { PATTERN_WINDOWS = 64 };
 

@@ -7,7 +7,7 @@
 #include "dataplane/log.h"
 #include "dataplane/random.h"
 #include "nfs-offload/rpc/chunks.h"
-#include "roce/transport/place.h"
+#include "roce/transport/transport.h"
 #include "roce/wire/envelope.h"
 #include "roce/wire/icrc.h"
 

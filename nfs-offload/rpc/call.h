@@ -6,7 +6,7 @@
 
 #include "nfs-offload/rpc/chunks.h"
 #include "nfs-offload/rpc/link.h"
-#include "roce/qp.h"
+#include "rdma/qp.h"
 
 enum { RPC_VERSION = 2, RPC_CALL = 0, RPC_REPLY = 1, RPC_ACCEPTED = 0, RPC_DENIED = 1 };
 enum { RPC_MISMATCH = 0, RPC_AUTH_ERROR = 1, AUTH_BYTES_MAX = 400, MACHINE_NAME_MAX = 255 };

@@ -3,7 +3,7 @@
 
 #include "dataplane/timer.h"
 #include "nfs-offload/rpc/rpc.h"
-#include "roce/mr.h"
+#include "rdma/mr.h"
 
 /* The longest request, apart from a payload. An RDMA peer may take less. */
 enum { RPC_REQUEST_MAX = 8192 };

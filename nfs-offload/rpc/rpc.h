@@ -11,7 +11,7 @@
 #include "dataplane/address.h"
 #include "dataplane/core.h"
 #include "nfs-offload/rpc/xdr.h"
-#include "roce/buffer.h"
+#include "rdma/buffer.h"
 
 enum {
 	/* The most file data in one call or one reply. */

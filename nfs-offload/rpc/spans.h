@@ -3,7 +3,7 @@
 
 #include <sys/uio.h>
 
-#include "roce/buffer.h"
+#include "rdma/buffer.h"
 
 /* Fills at most `limit` vectors with `buffer`, or as much as they hold. Returns how many. */
 unsigned int buffer_vectors(struct buffer buffer, struct iovec *vectors, unsigned int limit);

@@ -3,7 +3,7 @@
 
 #include "nfs-offload/rpc/link.h"
 #include "nfs-offload/rpc/server.h"
-#include "roce/connection.h"
+#include "rdma/connection.h"
 
 /* rdma.c. The service of a passive connection is its list of programs. */
 extern const struct connection_ops rdma_server_ops;

@@ -9,6 +9,7 @@
 #include <sys/queue.h>
 
 #include "dataplane/timer.h"
+#include "rdma/wire.h"
 #include "roce/cm/message.h"
 #include "roce/wire/packet.h"
 
@@ -69,6 +70,9 @@ static inline uint64_t service_id_of(enum cm_service service, uint16_t port)
 {
 	return (uint64_t)service << 16 | port;
 }
+
+/* calls.c */
+extern const struct cm_wire roce_cm;
 
 /* agent.c */
 /* Whether a new request from `peer` is within the limits on unfinished connections. */

@@ -1,8 +1,8 @@
 /* What peers' connection managers say to ours (IBTA 12.9). */
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
+#include "rdma/qp.h"
 #include "roce/cm/agent.h"
-#include "roce/qp.h"
 
 enum { TRANSPORT_RC = 0 };
 
@@ -53,7 +53,7 @@ static void take_peer_terms(struct agent *agent, const struct message *message)
 static struct agent *create_passive(struct port *port, const struct message *request,
 				    enum cm_service service)
 {
-	struct cm_id *id = cm_create(service, NULL, NULL);
+	struct cm_id *id = cm_create(WIRE_ROCE, service, NULL, NULL);
 	struct agent *agent = id ? agent_of(id) : NULL;
 
 	if (!agent)

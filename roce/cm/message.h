@@ -1,7 +1,7 @@
 /* The connection manager's datagrams (IBTA 12.6, 12.11), with the IP addressing of annex A11. */
 #pragma once
 
-#include "roce/cm.h"
+#include "rdma/cm.h"
 
 enum { MAD_BYTES = 256 };
 

@@ -1,7 +1,6 @@
 /* What the responder sends: Read responses, atomic results and acknowledgements (IBTA 9.7.5). */
 #include <stdlib.h>
 
-#include "roce/transport/place.h"
 #include "roce/transport/transport.h"
 
 enum { ANSWERS_MIN = 16 };
@@ -231,10 +230,10 @@ static enum turn_end send_acknowledgement(struct transport *self, struct lane *l
 		return TURN_STALLED;
 	if (unlikely(responder->refusing)) {
 		qp_fail(&self->qp);
-		raise_event(self, responder->due == SYNDROME_ACCESS_ERROR ? IBV_EVENT_QP_ACCESS_ERR
-				  : responder->due == SYNDROME_INVALID_REQUEST
-					  ? IBV_EVENT_QP_REQ_ERR
-					  : IBV_EVENT_QP_FATAL);
+		qp_raise(&self->qp,
+			 responder->due == SYNDROME_ACCESS_ERROR      ? IBV_EVENT_QP_ACCESS_ERR
+			 : responder->due == SYNDROME_INVALID_REQUEST ? IBV_EVENT_QP_REQ_ERR
+								      : IBV_EVENT_QP_FATAL);
 	}
 	responder->due = 0;
 	return TURN_IDLE;

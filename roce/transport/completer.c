@@ -1,6 +1,5 @@
 /* The requester's handling of acknowledgements and responses (IBTA 9.7.6). */
 #include "dataplane/counter.h"
-#include "roce/transport/place.h"
 #include "roce/transport/transport.h"
 
 COUNTER(roce_dropped_stale_response, "Responses to what was already acknowledged")
@@ -123,6 +122,6 @@ void completer_receive(struct transport *self, const struct packet *packet)
 		recovery_note_gap(self, packet->psn);
 	else if (unlikely(!positive))
 		take_refusal(self, packet, syndrome);
-	if (requester->current || requester->draining)
+	if (requester->current || self->qp.draining)
 		schedule(self);
 }

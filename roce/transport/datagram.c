@@ -1,6 +1,5 @@
 /* Receives on UD QPs (IBTA 9.8.3, A17.4.5.2). */
 #include "dataplane/counter.h"
-#include "roce/transport/place.h"
 #include "roce/transport/transport.h"
 
 COUNTER(roce_dropped_wrong_qkey, "Datagrams with another Q_Key than their QP's")

@@ -1,29 +1,23 @@
 /* A QP's creation, failure, move and end. */
 #include <stdlib.h>
 
+#include "rdma/attributes.h"
 #include "roce/transport/table.h"
 
-enum ibv_mtu port_path_mtu(const struct port *port)
-{
-	unsigned int overhead = IPV6_BYTES + UDP_BYTES + sizeof(struct bth) + sizeof(struct reth) +
-				sizeof(uint32_t) + ICRC_BYTES;
-	enum ibv_mtu mtu = IBV_MTU_4096;
+static_assert(PATH_MTU_OVERHEAD == IPV6_BYTES + UDP_BYTES + sizeof(struct bth) +
+					   sizeof(struct reth) + sizeof(uint32_t) + ICRC_BYTES,
+	      "the longest headers on a full payload");
 
-	while (mtu > IBV_MTU_256 && mtu_bytes(mtu) + overhead > port->mtu)
-		mtu--;
-	return mtu;
-}
-
-void transport_reset(struct transport *self)
+static void reset(struct qp *base)
 {
-	struct qp qp = self->qp;
+	struct transport *self = transport_of(base);
+	struct qp qp = *base;
 	bool in_group = self->in_group;
 
 	unschedule(self);
 	table_release_peer(self);
 	path_close(&self->path);
 	free(self->responder.answers);
-	qp.state = IBV_QPS_RESET;
 	*self = (struct transport){
 		.qp = qp,
 		.service = qp.type == IBV_QPT_RC   ? SERVICE_RC
@@ -31,47 +25,14 @@ void transport_reset(struct transport *self)
 						   : SERVICE_UD,
 		.requester.end = &self->requester.oldest,
 		.in_group = in_group,
-		.attributes = { .path_mtu = port_path_mtu(qp.port), .port_num = 1 },
+		.attributes = attributes_after_reset(&qp),
 	};
 	transport_apply_attributes(self);
 	recovery_start(self);
 }
 
-struct qp *qp_create(struct port *port, enum ibv_qp_type type, const struct pd *pd,
-		     const struct qp_ops *ops, void *context)
+static void wake(struct qp *qp)
 {
-	struct transport *self =
-		aligned_alloc(RTE_CACHE_LINE_SIZE, RTE_CACHE_LINE_ROUNDUP(sizeof(*self)));
-
-	if (!self)
-		return NULL;
-	*self = (struct transport){
-		.qp = { .ops = ops, .context = context, .pd = pd, .port = port, .type = type }
-	};
-	if (type < IBV_QPT_RC || type > IBV_QPT_UD || !table_add(self)) {
-		free(self);
-		return NULL;
-	}
-	transport_reset(self);
-	return &self->qp;
-}
-
-void qp_destroy(struct qp *qp)
-{
-	struct transport *self = transport_of(qp);
-
-	if (self->in_group)
-		multicast_leave_all(self);
-	transport_reset(self);
-	table_remove(self);
-	free(self);
-}
-
-void qp_fail(struct qp *qp)
-{
-	if (qp->state == IBV_QPS_ERR)
-		return;
-	qp->state = IBV_QPS_ERR;
 	schedule(transport_of(qp));
 }
 
@@ -89,18 +50,28 @@ void transport_flush(struct transport *self)
 	}
 }
 
-void qp_detach(struct qp *qp, struct core *destination)
+static void detach(struct qp *qp)
 {
-	struct qp_slot *slot = qp_slot_of(qp->port->number, qp->qpn);
-
 	unschedule(transport_of(qp));
-	slot->transport = NULL;
-	slot->owner = destination;
 }
 
-void qp_attach(struct qp *qp)
+static void attach(struct qp *qp)
 {
-	qp_slot_of(qp->port->number, qp->qpn)->transport = transport_of(qp);
 	recovery_resume(transport_of(qp));
-	schedule(transport_of(qp));
+	wake(qp);
 }
+
+const struct qp_wire roce_qps = {
+	.post = requester_post,
+	.size = sizeof(struct transport),
+	.last_type = IBV_QPT_UD,
+	.reset = reset,
+	.modify = transport_modify,
+	.query = transport_query,
+	.wake = wake,
+	.detach = detach,
+	.attach = attach,
+	.probe = requester_probe,
+	.join_multicast = multicast_join,
+	.leave_multicast = multicast_leave,
+};

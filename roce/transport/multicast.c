@@ -75,10 +75,8 @@ static bool leave(struct group *group, uint32_t qpn)
 	return true;
 }
 
-int qp_join_multicast(struct qp *qp, const struct in6_addr *address)
+int multicast_join(struct qp *qp, const struct in6_addr *address)
 {
-	if (qp->type != IBV_QPT_UD || !ip_is_multicast(address))
-		return -EINVAL;
 	pthread_mutex_lock(&lock);
 
 	struct group *group = find_group(qp->port, address);
@@ -97,18 +95,7 @@ int qp_join_multicast(struct qp *qp, const struct in6_addr *address)
 	return i < QP_GROUP_MEMBERS_MAX ? 0 : -ENOMEM;
 }
 
-int qp_leave_multicast(struct qp *qp, const struct in6_addr *address)
-{
-	pthread_mutex_lock(&lock);
-
-	struct group *group = find_group(qp->port, address);
-	bool left = group && leave(group, qp->qpn);
-
-	pthread_mutex_unlock(&lock);
-	return left ? 0 : -EINVAL;
-}
-
-void multicast_leave_all(struct transport *self)
+static void leave_all(struct transport *self)
 {
 	pthread_mutex_lock(&lock);
 	for (struct group *group = LIST_FIRST(&groups), *next; group; group = next) {
@@ -117,6 +104,22 @@ void multicast_leave_all(struct transport *self)
 			leave(group, self->qp.qpn);
 	}
 	pthread_mutex_unlock(&lock);
+}
+
+int multicast_leave(struct qp *qp, const struct in6_addr *address)
+{
+	if (!address) {
+		if (transport_of(qp)->in_group)
+			leave_all(transport_of(qp));
+		return 0;
+	}
+	pthread_mutex_lock(&lock);
+
+	struct group *group = find_group(qp->port, address);
+	bool left = group && leave(group, qp->qpn);
+
+	pthread_mutex_unlock(&lock);
+	return left ? 0 : -EINVAL;
 }
 
 static void copy_to_member(struct port *port, const struct packet *packet, uint32_t qpn)

@@ -3,7 +3,8 @@
 #include "dataplane/cores.h"
 #include "dataplane/counter.h"
 #include "dataplane/netdev.h"
-#include "roce/transport/table.h"
+#include "rdma/numbers.h"
+#include "roce/transport/transport.h"
 
 enum {
 	ROCE_FRAME_MAX = ETHER_HDR_LEN + IPV6_BYTES + UDP_BYTES + sizeof(struct bth) +
@@ -43,8 +44,8 @@ static bool is_from_peer(const struct transport *self, const struct packet *pack
 
 static void to_qp(struct transport *self, struct packet *packet)
 {
-	if (unlikely(!self || self->qp.qpn != packet->qpn || self->qp.state < IBV_QPS_RTR ||
-		     self->qp.state > IBV_QPS_SQD))
+	if (unlikely(!self || self->qp.wire != &roce_qps || self->qp.qpn != packet->qpn ||
+		     self->qp.state < IBV_QPS_RTR || self->qp.state > IBV_QPS_SQD))
 		count(&roce_dropped_no_qp);
 	else if (unlikely(!is_from_peer(self, packet)))
 		count(&roce_dropped_wrong_peer);
@@ -67,7 +68,7 @@ static struct core *dispatch(unsigned int port, struct packet *packet)
 
 		if (owner && owner != core_self())
 			return owner;
-		to_qp(owner ? slot->transport : NULL, packet);
+		to_qp(owner ? (struct transport *)slot->qp : NULL, packet);
 	} else if ((packet->opcode & SERVICE_MASK) != SERVICE_UD) {
 		count(&roce_dropped_wrong_peer);
 	} else if (packet->qpn == QPN_MULTICAST) {

@@ -54,7 +54,7 @@ static enum ibv_wc_status check_request(const struct transport *self, const stru
 	return IBV_WC_SUCCESS;
 }
 
-void qp_post(struct qp *qp, struct wr *wr)
+void requester_post(struct qp *qp, struct wr *wr)
 {
 	struct transport *self = transport_of(qp);
 	struct requester *requester = &self->requester;
@@ -69,7 +69,7 @@ void qp_post(struct qp *qp, struct wr *wr)
 	schedule(self);
 }
 
-void qp_probe(struct qp *qp)
+void requester_probe(struct qp *qp)
 {
 	struct transport *self = transport_of(qp);
 
@@ -77,7 +77,7 @@ void qp_probe(struct qp *qp)
 		return;
 	self->probing = true;
 	self->probe = (struct wr){ .opcode = IBV_WR_RDMA_WRITE };
-	qp_post(qp, &self->probe);
+	requester_post(qp, &self->probe);
 }
 
 void requester_complete(struct transport *self, enum ibv_wc_status status)
@@ -98,22 +98,6 @@ void requester_complete(struct transport *self, enum ibv_wc_status status)
 		self->qp.ops->sent(&self->qp, wr);
 	else
 		self->probing = false;
-}
-
-static bool is_local(const struct wr *wr)
-{
-	return wr->opcode == IBV_WR_LOCAL_INV || wr->opcode == IBV_WR_BIND_MW;
-}
-
-static enum ibv_wc_status run_locally(const struct transport *self, const struct wr *wr)
-{
-	if (wr->status != IBV_WC_SUCCESS)
-		return wr->status;
-	if (wr->opcode == IBV_WR_BIND_MW)
-		return mr_bind_window(self->qp.pd, self->qp.qpn, wr->bind) ? IBV_WC_SUCCESS
-									   : IBV_WC_MW_BIND_ERR;
-	return mr_invalidate(self->qp.pd, self->qp.qpn, wr->immediate) ? IBV_WC_SUCCESS
-								       : IBV_WC_LOC_QP_OP_ERR;
 }
 
 /* Gives a request its PSNs, unless it has to wait. */
@@ -245,25 +229,25 @@ static void report_if_drained(struct transport *self)
 
 	if (oldest && oldest->psn_count > 0)
 		return;
-	self->requester.draining = false;
+	self->qp.draining = false;
 	if (self->attributes.en_sqd_async_notify)
-		raise_event(self, IBV_EVENT_SQ_DRAINED);
+		qp_raise(&self->qp, IBV_EVENT_SQ_DRAINED);
 }
 
 enum turn_end requester_send(struct transport *self, struct lane *lane, unsigned int quota)
 {
 	struct requester *requester = &self->requester;
 
-	if (unlikely(requester->draining))
+	if (unlikely(self->qp.draining))
 		report_if_drained(self);
 	for (struct wr *wr; (wr = requester->current) && may_send(self); quota--) {
 		if (quota == 0)
 			return TURN_USED_UP;
-		if (unlikely(wr->status != IBV_WC_SUCCESS || is_local(wr))) {
+		if (unlikely(wr_ends_here(wr))) {
 			/* These take effect in order, once all before them is complete. */
 			if (wr != requester->oldest)
 				break;
-			requester_complete(self, run_locally(self, wr));
+			requester_complete(self, wr_run_here(&self->qp, wr));
 			continue;
 		}
 		if (wr->psn_count == 0 && !begin(self, wr))

@@ -1,6 +1,5 @@
 /* Executes the requests of a connected peer, in order and once (IBTA 9.7.4, 9.8). */
 #include "dataplane/counter.h"
-#include "roce/transport/place.h"
 #include "roce/transport/transport.h"
 
 COUNTER(roce_duplicate_requests, "Request packets that had already been executed")
@@ -13,12 +12,7 @@ void responder_complete(struct transport *self, enum ibv_wc_status status)
 	struct wr *wr = self->responder.receive;
 
 	self->responder.receive = NULL;
-	wr->status = status;
-	if (status != IBV_WC_SUCCESS) {
-		wr->opcode = IBV_WC_RECV;
-		wr->received.length = wr->received.flags = 0;
-	}
-	self->qp.ops->received(&self->qp, wr);
+	qp_complete_receive(&self->qp, wr, status);
 }
 
 void responder_deliver(struct transport *self, const struct packet *packet,
@@ -236,7 +230,7 @@ void responder_receive(struct transport *self, const struct packet *packet)
 	if (unlikely(!self->responder.heard)) {
 		self->responder.heard = true;
 		if (self->qp.state == IBV_QPS_RTR)
-			raise_event(self, IBV_EVENT_COMM_EST);
+			qp_raise(&self->qp, IBV_EVENT_COMM_EST);
 	}
 	if (likely(self->service == SERVICE_RC))
 		receive_reliably(self, packet);

@@ -2,49 +2,10 @@
 
 #include <rte_jhash.h>
 
-#include "dataplane/random.h"
-
 enum { CLAIM_BUCKETS = 8192 };
 
-struct qp_slot qp_slots[PORTS_MAX][QP_SLOTS];
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned int counts[PORTS_MAX];
 static LIST_HEAD(claims, transport) claims[CLAIM_BUCKETS];
-
-bool table_add(struct transport *self)
-{
-	unsigned int port = self->qp.port->number;
-
-	pthread_mutex_lock(&lock);
-
-	bool room = counts[port] < QP_COUNT_MAX;
-
-	while (room && !self->qp.qpn) {
-		uint32_t qpn = random_u32() & QPN_MASK;
-		struct qp_slot *slot = qp_slot_of(port, qpn);
-
-		if (qpn <= QPN_MANAGEMENT || qpn == QPN_MULTICAST || slot->owner)
-			continue;
-		self->qp.qpn = qpn;
-		slot->transport = self;
-		slot->owner = core_self();
-		counts[port]++;
-	}
-	pthread_mutex_unlock(&lock);
-	return room;
-}
-
-void table_remove(struct transport *self)
-{
-	struct qp_slot *slot = qp_slot_of(self->qp.port->number, self->qp.qpn);
-
-	pthread_mutex_lock(&lock);
-	slot->transport = NULL;
-	slot->owner = NULL;
-	counts[self->qp.port->number]--;
-	pthread_mutex_unlock(&lock);
-}
 
 static bool is_rival(const struct transport *other, const struct transport *self,
 		     const struct path *path, uint32_t peer_qpn)

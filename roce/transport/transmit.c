@@ -2,7 +2,7 @@
 
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
-#include "roce/transport/place.h"
+#include "rdma/place.h"
 #include "roce/wire/icrc.h"
 
 /* Headers, trailer and up to three pieces. A payload in more pieces is copied. */

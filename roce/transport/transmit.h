@@ -3,7 +3,7 @@
 
 #include "dataplane/lane.h"
 #include "dataplane/route.h"
-#include "roce/qp.h"
+#include "rdma/qp.h"
 #include "roce/wire/envelope.h"
 
 struct outgoing {

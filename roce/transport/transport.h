@@ -10,6 +10,8 @@
 #pragma once
 
 #include "dataplane/timer.h"
+#include "rdma/place.h"
+#include "rdma/request.h"
 #include "roce/transport/transmit.h"
 #include "roce/wire/packet.h"
 
@@ -20,7 +22,6 @@ struct requester {
 	uint32_t unacknowledged, next, highest;
 	/* Reads and atomics that were sent and are not complete. */
 	uint32_t reads_in_flight;
-	bool draining;
 };
 
 struct recovery {
@@ -111,21 +112,12 @@ static inline uint32_t packets_for(const struct transport *self, uint32_t length
 	return length ? (uint32_t)(((uint64_t)length + self->mtu - 1) >> self->mtu_shift) : 1;
 }
 
-static inline bool wr_is_atomic(const struct wr *wr)
+/* For a verified packet. */
+static inline bool place_payload(const struct qp *qp, const struct buffer *to, uint32_t offset,
+				 const struct packet *packet)
 {
-	return wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
-}
-
-/* Whether it completes by a response that carries data. */
-static inline bool wr_reads(const struct wr *wr)
-{
-	return wr->opcode == IBV_WR_RDMA_READ || wr_is_atomic(wr);
-}
-
-static inline void raise_event(struct transport *self, enum ibv_event_type event)
-{
-	if (self->qp.ops->event)
-		self->qp.ops->event(&self->qp, event);
+	return place_with_crc(qp, to, offset, packet->payload, packet->payload_length,
+			      &packet->payload_crc);
 }
 
 /* Why a QP stopped sending in its turn. */
@@ -143,6 +135,9 @@ static inline void schedule(struct transport *self)
 }
 
 /* requester.c */
+void requester_post(struct qp *qp, struct wr *wr);
+/* Sends an empty Write that completes in silence. */
+void requester_probe(struct qp *qp);
 enum turn_end requester_send(struct transport *self, struct lane *lane, unsigned int quota);
 /* Hands the oldest request back. Any status but success fails the QP. */
 void requester_complete(struct transport *self, enum ibv_wc_status status);
@@ -179,11 +174,15 @@ void datagram_receive(struct transport *self, const struct packet *packet);
 
 /* multicast.c */
 void multicast_receive(struct port *port, const struct packet *packet);
-void multicast_leave_all(struct transport *self);
+int multicast_join(struct qp *qp, const struct in6_addr *address);
+int multicast_leave(struct qp *qp, const struct in6_addr *address);
 
 /* attributes.c */
+int transport_modify(struct qp *qp, const struct ibv_qp_attr *given, int mask,
+		     const struct path *path);
+void transport_query(const struct qp *qp, struct ibv_qp_attr *attributes);
 void transport_apply_attributes(struct transport *self);
 
 /* lifecycle.c */
 void transport_flush(struct transport *self);
-void transport_reset(struct transport *self);
+extern const struct qp_wire roce_qps;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dataplane/bytes.h"
-#include "roce/path.h"
+#include "rdma/path.h"
 #include "roce/wire/headers.h"
 
 struct envelope {

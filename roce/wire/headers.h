@@ -4,7 +4,7 @@
 
 #include <assert.h>
 
-#include "dataplane/base.h"
+#include "rdma/path.h"
 
 enum {
 	IPV4_BYTES = 20,
@@ -17,9 +17,6 @@ enum {
 	PAYLOAD_MAX = 4096,
 
 	PSN_MASK = 0xffffff,
-	QPN_MASK = 0xffffff,
-	QPN_MANAGEMENT = 1,
-	QPN_MULTICAST = 0xffffff,
 	PKEY_DEFAULT = 0xffff,
 	PKEY_FULL_MEMBER = 0x8000,
 };

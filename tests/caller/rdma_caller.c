@@ -131,7 +131,7 @@ int main(int count, char **words)
 	timer_arm(&timer, 0, dial_once_up);
 	cores_run(false);
 	rpc_free();
-	roce_stop();
+	wires_stop();
 	launch_stop();
 	return exit_status;
 }

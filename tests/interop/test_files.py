@@ -136,7 +136,7 @@ def test_a_cached_read_copies_nothing_and_a_write_copies_once(guest, rnicd):
     with guest.mount(rnicd, f"rdma,{V3}") as top:
         guest.call(checks.check_stream, f"{top}/file", 1, 8)
     read = rnicd.stats()
-    assert written["roce_page_bytes_placed"] == read["roce_page_bytes_placed"] == size
+    assert written["rdma_page_bytes_placed"] == read["rdma_page_bytes_placed"] == size
     assert read["roce_page_bytes_attached"] == size
     for other_copy in ("rpc_write_bytes_inline", "rpc_read_bytes_copied", "roce_page_bytes_copied",
                        "roce_frames_gathered", "nfs_cache_merged_bytes", "nfs_disk_read_bytes",

@@ -318,7 +318,7 @@ void network_close_ports(void)
 
 void network_stop(void)
 {
-	roce_stop();
+	wires_stop();
 	routes_stop();
 	cores_destroy();
 	eal_stop();

@@ -72,7 +72,8 @@ void peer_open(struct peer *peer, unsigned int port, unsigned int core, enum ibv
 	fill_randomly(peer->memory, PEER_MEMORY);
 	network_enter(peer->core);
 	assert_int_equal(mr_add(&peer->mr), 0);
-	peer->qp = qp_create(port_at(port), type ? type : IBV_QPT_RC, &peer->pd, &ops, peer);
+	peer->qp = qp_create(WIRE_ROCE, port_at(port), type ? type : IBV_QPT_RC, &peer->pd, &ops,
+			     peer);
 	assert_non_null(peer->qp);
 }
 

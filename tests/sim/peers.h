@@ -9,7 +9,7 @@
 #include <cmocka.h>
 
 #include "dataplane/counter.h"
-#include "roce/qp.h"
+#include "rdma/qp.h"
 #include "roce/wire/packet.h"
 #include "tests/sim/network.h"
 

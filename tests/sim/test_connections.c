@@ -1,6 +1,6 @@
 /* The connection manager, through the connections of the daemon's own services. */
+#include "rdma/connection.h"
 #include "roce/cm/message.h"
-#include "roce/connection.h"
 #include "tests/sim/peers.h"
 
 enum {

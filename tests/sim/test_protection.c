@@ -284,7 +284,7 @@ static void pages_take_one_copy_in_and_none_out(void **state __rte_unused)
 	open_with_pages();
 	for (uint32_t offset = 0; offset < 2; offset++) {
 		uint32_t length = (PAGES - 1) * PAGE_BYTES + offset;
-		uint64_t placed = counter_total_of("roce_page_bytes_placed");
+		uint64_t placed = counter_total_of("rdma_page_bytes_placed");
 		uint64_t attached = counter_total_of("roce_page_bytes_attached");
 		struct wr in = page_request(IBV_WR_RDMA_READ, offset, offset, length);
 		struct wr out = page_request(IBV_WR_RDMA_WRITE, 100000, offset, length);
@@ -293,7 +293,7 @@ static void pages_take_one_copy_in_and_none_out(void **state __rte_unused)
 		assert_int_equal(pages[1]->crc_known, offset == 0);
 		assert_int_equal(peer_run(&a, &out), IBV_WC_SUCCESS);
 		assert_memory_equal(b.memory + offset, b.memory + 100000, length);
-		assert_int_equal(counter_total_of("roce_page_bytes_placed") - placed, length);
+		assert_int_equal(counter_total_of("rdma_page_bytes_placed") - placed, length);
 		assert_int_equal(counter_total_of("roce_page_bytes_attached") - attached, length);
 	}
 	close_with_pages();

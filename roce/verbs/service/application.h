@@ -9,7 +9,7 @@
 
 #include "dataplane/pool.h"
 #include "dataplane/worker.h"
-#include "roce/qp.h"
+#include "rdma/qp.h"
 #include "roce/verbs/service/user.h"
 
 /* The first member of everything that has a handle. */

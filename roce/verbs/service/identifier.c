@@ -9,7 +9,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "dataplane/log.h"
-#include "roce/cm.h"
+#include "rdma/cm.h"
 #include "roce/verbs/service/channel.h"
 #include "roce/verbs/service/device.h"
 
@@ -195,7 +195,7 @@ int identifier_create(struct application *app)
 	if (!channel || (service != CM_CONNECTED && service != CM_DATAGRAM))
 		return -EINVAL;
 
-	struct cm_id *cm = cm_create(service, on_event, NULL);
+	struct cm_id *cm = cm_create(WIRE_ROCE, service, on_event, NULL);
 	struct identifier *id = cm ? wrap(app, cm) : NULL;
 
 	if (!id)

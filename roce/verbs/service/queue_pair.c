@@ -116,7 +116,7 @@ static int set_up(struct app_qp *qp, struct application *app)
 			    ring_depth(&qp->sends) * work_request_bytes();
 	if (!user_charge(app->user, RESOURCE_QUEUE_BYTES, qp->charged_bytes))
 		return -ENOMEM;
-	qp->qp = qp_create(port, type, &qp->pd->pd, &work_ops, qp);
+	qp->qp = qp_create(WIRE_ROCE, port, type, &qp->pd->pd, &work_ops, qp);
 	if (!qp->qp) {
 		user_refund(app->user, RESOURCE_QUEUE_BYTES, qp->charged_bytes);
 		return -ENOMEM;

@@ -33,7 +33,6 @@ enum {
 	MALFORMED_OPCODE = UINT8_MAX,
 	/* QP 1 is the CM's, which would believe whatever a datagram told it. */
 	FIRST_ORDINARY_QPN = 2,
-	QPN_MASK = 0xffffff,
 	PREFETCH_ENTRIES = 8,
 };
 static_assert(SHORT_PAYLOAD_MAX >= sizeof(struct ibv_sge), "one range fits a short request");

@@ -1,7 +1,7 @@
 /* An RPC-over-RDMA client that spells its headers itself, right or wrong. */
 #pragma once
 
-#include "roce/connection.h"
+#include "rdma/connection.h"
 #include "tests/unit/rpc/world.h"
 
 enum { PEER_MEMORY_BYTES = 3 * 1024 * 1024, PEER_KEYS = 4, PEER_MESSAGES = 160, SPAN_MAX = 70 };

@@ -4,12 +4,13 @@
  */
 #pragma once
 
-#include "roce/cm.h"
-#include "roce/qp.h"
+#include "rdma/cm.h"
+#include "rdma/qp.h"
 
 struct connection {
 	/* Its `context` is the service's to set. */
 	struct qp *qp;
+	enum wire_kind wire;
 	struct endpoint local, remote;
 	/* The service's `context`, as given below. */
 	void *service;
@@ -43,17 +44,20 @@ struct connection_ops {
 
 struct connection_listener;
 
-/* Control core. `local` may be a wildcard. Returns NULL with an error. */
+/* Control core. On every wire; `local` may be a wildcard. Returns NULL with an error. */
 struct connection_listener *connection_listen(const struct endpoint *local,
 					      const struct connection_ops *ops, void *service);
 /* Control core. Its connections go on. */
 void connection_unlisten(struct connection_listener *listener);
 
-/* Control core. Only the offer's private data is used. Returns 0, or -1 with an error. */
+/*
+ * Control core. Over RoCE if that was started, else over iWARP. Only the offer's private data is
+ * used. Returns 0, or -1 with an error.
+ */
 int connection_open(const struct endpoint *remote, const struct cm_offer *offer, struct core *core,
 		    const struct connection_ops *ops, void *service);
 
-/* For `roce_stop`: forgets the connections that are left, with no callback. */
+/* For `wires_stop`: forgets the connections that are left, with no callback. */
 void connections_free_all(void);
 
 /* On its poll core, also from a callback. Flushes the QP, tells the peer, then calls `closed`. */

@@ -6,7 +6,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "roce/path.h"
+#include "rdma/path.h"
 
 /* The most that any message carries. A request carries 56 bytes and a rejection 148. */
 enum { CM_PRIVATE_DATA_MAX = 196 };
@@ -64,13 +64,15 @@ struct cm_id {
 	bool ipv6_only, reuse_address;
 
 	/* Read-only. `port` is NULL while the local address is a wildcard. */
+	enum wire_kind wire;
 	enum cm_service service;
+	bool listening;
 	struct port *port;
 	struct endpoint local, remote;
 };
 
-/* NULL when memory is out. */
-struct cm_id *cm_create(enum cm_service service,
+/* NULL when memory is out, or the wire was not started or lacks the service. */
+struct cm_id *cm_create(enum wire_kind kind, enum cm_service service,
 			void (*handler)(struct cm_id *, const struct cm_event *), void *context);
 /* Rejects or disconnects as the state requires. No event follows. */
 void cm_destroy(struct cm_id *id);

@@ -1,8 +1,8 @@
-#include "roce/transport/place.h"
+#include "rdma/place.h"
 
 #include "dataplane/counter.h"
 
-COUNTER(roce_page_bytes_placed, "Payload bytes copied from received frames into slab pages")
+COUNTER(rdma_page_bytes_placed, "Payload bytes copied into slab pages")
 
 static bool resolve_range(const struct qp *qp, const struct buffer *buffer, uint64_t offset,
 			  uint32_t limit, unsigned int access, struct buffer *piece)
@@ -70,11 +70,11 @@ static void fill_page(const struct buffer *piece, const uint8_t *from, const uin
 	if (whole)
 		atomic_store_explicit(&page->crc, *crc, memory_order_relaxed);
 	atomic_store_explicit(&page->crc_known, whole, memory_order_release);
-	counter_add(&roce_page_bytes_placed, piece->length);
+	counter_add(&rdma_page_bytes_placed, piece->length);
 }
 
-static bool place(const struct qp *qp, const struct buffer *to, uint32_t offset,
-		  const uint8_t *from, uint32_t length, const uint32_t *crc)
+bool place_with_crc(const struct qp *qp, const struct buffer *to, uint32_t offset,
+		    const uint8_t *from, uint32_t length, const uint32_t *crc)
 {
 	struct buffer piece;
 
@@ -96,13 +96,7 @@ static bool place(const struct qp *qp, const struct buffer *to, uint32_t offset,
 bool place_bytes(const struct qp *qp, const struct buffer *to, uint32_t offset, const void *from,
 		 uint32_t length)
 {
-	return place(qp, to, offset, from, length, NULL);
-}
-
-bool place_payload(const struct qp *qp, const struct buffer *to, uint32_t offset,
-		   const struct packet *packet)
-{
-	return place(qp, to, offset, packet->payload, packet->payload_length, &packet->payload_crc);
+	return place_with_crc(qp, to, offset, from, length, NULL);
 }
 
 bool fetch_bytes(const struct qp *qp, void *to, const struct buffer *from, uint32_t offset,

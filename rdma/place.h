@@ -1,8 +1,7 @@
-/* Moves payloads between packets and the memory behind a buffer. */
+/* Moves payloads between a wire and the memory behind a buffer. */
 #pragma once
 
-#include "roce/qp.h"
-#include "roce/wire/packet.h"
+#include "rdma/qp.h"
 
 /*
  * The first run of `buffer` at `offset` that is of one piece, and at most `limit` long: bytes,
@@ -29,8 +28,8 @@ static inline uint8_t *piece_bytes(const struct buffer *piece)
 /* The range must lie within the buffer. These return false on a bad key or a fault. */
 bool place_bytes(const struct qp *qp, const struct buffer *to, uint32_t offset, const void *from,
 		 uint32_t length);
-/* For a verified packet. A page that is filled whole keeps the payload's CRC. */
-bool place_payload(const struct qp *qp, const struct buffer *to, uint32_t offset,
-		   const struct packet *packet);
+/* For a payload with a known `crc`, which a page that is filled whole keeps. */
+bool place_with_crc(const struct qp *qp, const struct buffer *to, uint32_t offset,
+		    const uint8_t *from, uint32_t length, const uint32_t *crc);
 bool fetch_bytes(const struct qp *qp, void *to, const struct buffer *from, uint32_t offset,
 		 uint32_t length);

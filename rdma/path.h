@@ -3,6 +3,11 @@
 
 #include "dataplane/port.h"
 
+/* The protocols that can carry a QP. */
+enum wire_kind { WIRE_ROCE, WIRE_IWARP, WIRE_KINDS };
+
+enum { QPN_MASK = 0xffffff, QPN_MANAGEMENT = 1, QPN_MULTICAST = 0xffffff };
+
 struct path {
 	struct in6_addr source, destination;
 	uint32_t flow_label;
@@ -13,9 +18,8 @@ struct path {
 	struct route *route;
 };
 
-/*
- * Starts finding the next hop; sends wait for it. Any core. Returns 0, -EINVAL if the addresses are
- * of different families or unspecified, or -ENOMEM.
- */
+/* Whether both addresses are specified, and of one family. */
+bool path_is_valid(const struct path *path);
+/* Starts finding the next hop; sends wait for it. Any core. Returns 0, -EINVAL or -ENOMEM. */
 int path_open(struct path *path, struct port *port);
 void path_close(struct path *path);

@@ -1,4 +1,4 @@
-#include "roce/mr.h"
+#include "rdma/mr.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -8,8 +8,8 @@
 #pragma once
 
 #include "dataplane/core.h"
-#include "roce/mr.h"
-#include "roce/path.h"
+#include "rdma/mr.h"
+#include "rdma/path.h"
 
 enum {
 	/* Per port. */
@@ -20,6 +20,8 @@ enum {
 	/* Multicast groups in all, and QPs in one. */
 	QP_GROUPS_MAX = 128,
 	QP_GROUP_MEMBERS_MAX = 64,
+	/* The most that a link MTU holds besides a path MTU of payload. */
+	PATH_MTU_OVERHEAD = 84,
 };
 
 /* A send or a receive. The QP borrows it, and all that it points to, until it completes. */
@@ -55,7 +57,7 @@ struct wr {
 			bool solicited;
 		} received;
 	};
-	/* The transport's. */
+	/* The wire's. */
 	uint32_t first_psn, psn_count;
 };
 
@@ -72,8 +74,33 @@ struct qp_ops {
 	void (*failed)(struct qp *qp);
 };
 
-/* Read-only outside `roce/`, but for `context`. */
+/* What a wire does for the calls below, once they have done what is common. */
+struct qp_wire {
+	void (*post)(struct qp *qp, struct wr *wr);
+	/* Of its own struct, which begins with the `struct qp` and starts as zeros. */
+	size_t size;
+	/* It carries the types from RC up to this. */
+	enum ibv_qp_type last_type;
+	/* Lets go of all that it holds, and starts afresh. */
+	void (*reset)(struct qp *qp);
+	/* Takes attributes that obey the rules. The state changes afterwards. */
+	int (*modify)(struct qp *qp, const struct ibv_qp_attr *given, int mask,
+		      const struct path *path);
+	void (*query)(const struct qp *qp, struct ibv_qp_attr *attributes);
+	/* The state has changed: act on it later in this turn. */
+	void (*wake)(struct qp *qp);
+	void (*detach)(struct qp *qp);
+	void (*attach)(struct qp *qp);
+	/* Optional. */
+	void (*probe)(struct qp *qp);
+	/* For UD. Leaving NULL leaves every group. */
+	int (*join_multicast)(struct qp *qp, const struct in6_addr *group);
+	int (*leave_multicast)(struct qp *qp, const struct in6_addr *group);
+};
+
+/* Read-only for its user, but for `context`. */
 struct qp {
+	const struct qp_wire *wire;
 	const struct qp_ops *ops;
 	void *context;
 	const struct pd *pd;
@@ -81,11 +108,13 @@ struct qp {
 	uint32_t qpn;
 	enum ibv_qp_type type;
 	enum ibv_qp_state state;
+	/* In SQD, until the requests that had begun are complete. */
+	bool draining;
 };
 
-/* A QP in the reset state, owned by the calling core. NULL when the port has no room. */
-struct qp *qp_create(struct port *port, enum ibv_qp_type type, const struct pd *pd,
-		     const struct qp_ops *ops, void *context);
+/* A QP in the reset state, owned by the calling core. NULL if it has no room or no wire. */
+struct qp *qp_create(enum wire_kind kind, struct port *port, enum ibv_qp_type type,
+		     const struct pd *pd, const struct qp_ops *ops, void *context);
 /* Forgets what is posted, with no callback. So does a change to the reset state. */
 void qp_destroy(struct qp *qp);
 
@@ -105,9 +134,12 @@ void qp_fail(struct qp *qp);
  * or length that the QP cannot carry completes with an error, and in the error state all is
  * flushed.
  */
-void qp_post(struct qp *qp, struct wr *wr);
+static inline void qp_post(struct qp *qp, struct wr *wr)
+{
+	qp->wire->post(qp, wr);
+}
 
-/* RC: sends an empty Write that completes in silence, so that a vanished peer fails the QP. */
+/* RC: makes sure, in silence, that a vanished peer fails the QP. */
 void qp_probe(struct qp *qp);
 
 /* To move a QP: detach it on its core, then attach it on the other. Packets follow it. */

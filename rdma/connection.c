@@ -2,7 +2,7 @@
  * The control core and the poll core pass a link back and forth: `step` makes the round trips of
  * set-up, `hang_up` goes out when the CM ends it, and `end` comes back when the QP is gone.
  */
-#include "roce/connection.h"
+#include "rdma/connection.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -11,6 +11,7 @@
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
 #include "dataplane/timer.h"
+#include "rdma/wire.h"
 
 enum {
 	STAGES = 3,
@@ -23,11 +24,11 @@ enum {
 /* A peer that lost power never says so. */
 #define PROBE_INTERVAL (120 * SECOND)
 
-COUNTER(roce_connections_opened, "Connections of the daemon's own services")
-COUNTER(roce_connections_closed, "Those of them that have ended")
+COUNTER(rdma_connections_opened, "Connections of the daemon's own services")
+COUNTER(rdma_connections_closed, "Those of them that have ended")
 
 struct connection_listener {
-	struct cm_id *id;
+	struct cm_id *ids[WIRE_KINDS];
 	const struct connection_ops *ops;
 	void *service;
 };
@@ -101,7 +102,7 @@ static void end_on_poll_core(struct task *task)
 	if (qp)
 		qp_destroy(qp);
 	link->connection.qp = NULL;
-	counter_add(&roce_connections_closed, link->opened);
+	counter_add(&rdma_connections_closed, link->opened);
 	if (link->owes_closed)
 		link->ops->closed(&link->connection, context,
 				  __atomic_load_n(&link->reason, __ATOMIC_RELAXED));
@@ -144,8 +145,8 @@ static void hang_up(struct link *link, const char *reason)
 
 static bool create_qp(struct link *link)
 {
-	link->connection.qp =
-		qp_create(link->port, IBV_QPT_RC, &link->connection.pd, &link->qp_ops, NULL);
+	link->connection.qp = qp_create(link->connection.wire, link->port, IBV_QPT_RC,
+					&link->connection.pd, &link->qp_ops, NULL);
 	if (!link->connection.qp) {
 		log_event("%s has no room for another QP, for %s", link->port->name,
 			  ip_text(&link->connection.remote.ip).text);
@@ -199,7 +200,7 @@ static void open_on_poll_core(struct task *task)
 		stop_qp(link);
 		return;
 	}
-	count(&roce_connections_opened);
+	count(&rdma_connections_opened);
 	if (link->passive)
 		timer_arm(&link->probe, PROBE_INTERVAL, probe_peer);
 	core_post(control_core(), task, confirm);
@@ -250,7 +251,8 @@ static struct link *create_link(struct cm_id *id, struct core *core,
 	if (!link)
 		return NULL;
 	*link = (struct link){
-		.connection = { .local = id->local,
+		.connection = { .wire = id->wire,
+				.local = id->local,
 				.remote = id->remote,
 				.service = service,
 				.pd = { &link->regions } },
@@ -287,29 +289,45 @@ static void take_request(struct cm_id *id, const struct cm_event *event)
 	start_opening(link, event);
 }
 
-struct connection_listener *connection_listen(const struct endpoint *local,
-					      const struct connection_ops *ops, void *service)
+static int listen_on(struct connection_listener *listener, enum wire_kind wire,
+		     const struct endpoint *local)
 {
-	struct connection_listener *listener = malloc(sizeof(*listener));
-	struct cm_id *id = listener ? cm_create(CM_CONNECTED, take_request, listener) : NULL;
+	struct cm_id *id = listener->ids[wire] =
+		cm_create(wire, CM_CONNECTED, take_request, listener);
 	int result = id ? cm_bind(id, local) : -ENOMEM;
 
 	if (result == 0)
 		result = cm_listen(id, 0);
-	if (result == 0) {
-		*listener = (struct connection_listener){ id, ops, service };
-		return listener;
+	if (result < 0)
+		return error_set("cannot listen for RDMA (%s) on %s: %s", wire_of(wire)->name,
+				 endpoint_text(local).text, strerror(-result));
+	return 0;
+}
+
+struct connection_listener *connection_listen(const struct endpoint *local,
+					      const struct connection_ops *ops, void *service)
+{
+	struct connection_listener *listener = malloc(sizeof(*listener));
+
+	if (!listener) {
+		error_set("out of memory");
+		return NULL;
 	}
-	error_set("cannot listen for RDMA on %s: %s", endpoint_text(local).text, strerror(-result));
-	if (id)
-		cm_destroy(id);
-	free(listener);
-	return NULL;
+	*listener = (struct connection_listener){ .ops = ops, .service = service };
+	for (enum wire_kind wire = 0; wire < WIRE_KINDS; wire++) {
+		if (wire_of(wire) && listen_on(listener, wire, local) < 0) {
+			connection_unlisten(listener);
+			return NULL;
+		}
+	}
+	return listener;
 }
 
 void connection_unlisten(struct connection_listener *listener)
 {
-	cm_destroy(listener->id);
+	for (enum wire_kind wire = 0; wire < WIRE_KINDS; wire++)
+		if (listener->ids[wire])
+			cm_destroy(listener->ids[wire]);
 	free(listener);
 }
 
@@ -334,7 +352,8 @@ static void prepare_on_poll_core(struct task *task)
 int connection_open(const struct endpoint *remote, const struct cm_offer *offer, struct core *core,
 		    const struct connection_ops *ops, void *service)
 {
-	struct cm_id *id = cm_create(CM_CONNECTED, NULL, NULL);
+	struct cm_id *id =
+		cm_create(wire_of(WIRE_ROCE) ? WIRE_ROCE : WIRE_IWARP, CM_CONNECTED, NULL, NULL);
 	int result = id ? cm_resolve(id, remote) : -ENOMEM;
 	struct link *link = result == 0 ? create_link(id, core, ops, service) : NULL;
 

@@ -1,0 +1,42 @@
+#include "rdma/numbers.h"
+
+#include "dataplane/random.h"
+
+struct qp_slot qp_slots[PORTS_MAX][QP_SLOTS];
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned int counts[PORTS_MAX];
+
+bool qp_take_number(struct qp *qp)
+{
+	unsigned int port = qp->port->number;
+
+	pthread_mutex_lock(&lock);
+
+	bool room = counts[port] < QP_COUNT_MAX;
+
+	while (room && !qp->qpn) {
+		uint32_t qpn = random_u32() & QPN_MASK;
+		struct qp_slot *slot = qp_slot_of(port, qpn);
+
+		if (qpn <= QPN_MANAGEMENT || qpn == QPN_MULTICAST || slot->owner)
+			continue;
+		qp->qpn = qpn;
+		slot->qp = qp;
+		slot->owner = core_self();
+		counts[port]++;
+	}
+	pthread_mutex_unlock(&lock);
+	return room;
+}
+
+void qp_release_number(const struct qp *qp)
+{
+	struct qp_slot *slot = qp_slot_of(qp->port->number, qp->qpn);
+
+	pthread_mutex_lock(&lock);
+	slot->qp = NULL;
+	slot->owner = NULL;
+	counts[qp->port->number]--;
+	pthread_mutex_unlock(&lock);
+}

@@ -35,7 +35,7 @@ static void take_signal(int signal)
 	if (stopping)
 		return;
 	if (signal == SIGHUP) {
-		nfs_service_reload();
+		nfs_service_reload(nfs_service_log_reload, NULL);
 		return;
 	}
 	stopping = true;

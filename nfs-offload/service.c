@@ -10,21 +10,13 @@
 #include "nfs-offload/v3/protocol.h"
 #include "nfs-offload/v4/nfs4.h"
 
-/* Every listener serves them all, so a client that has only RDMA can reach MOUNT too. */
+/* NFS's own ports serve everything, so a client that has only RDMA can reach MOUNT too. */
 static const struct rpc_program *const programs[] = {
 	&nfs3_program, &nfs4_program, &nfsacl_program, &mount_program, &nlm_program,
 	&nsm_program,  NULL,
 };
-
-static const struct listener {
-	enum rpc_transport transport;
-	uint16_t port;
-} listeners[] = {
-	{ RPC_TCP, NFS_TCP_PORT },
-	{ RPC_RDMA, NFS_RDMA_PORT },
-	{ RPC_TCP, SIDE_PORT },
-	{ RPC_UDP, SIDE_PORT },
-};
+static const struct rpc_program *const side_programs[] = { &mount_program, &nlm_program,
+							   &nsm_program, NULL };
 
 static struct {
 	bool fs_started, rpc_started, serving;
@@ -51,20 +43,14 @@ static void follow_subnets(struct port_observer *observer __rte_unused,
 
 static int start_listening(void)
 {
-	struct portmap_entry entries[RTE_DIM(listeners) * RTE_DIM(programs)];
-	size_t count = 0;
+	const struct endpoint side = { .port = SIDE_PORT };
 
-	for (const struct listener *on = listeners; on < listeners + RTE_DIM(listeners); on++) {
-		if (!rpc_listen(on->transport, &(struct endpoint){ .port = on->port }, programs))
-			return -1;
-		/* The side protocols are the ones that work over UDP. */
-		for (size_t i = 0; programs[i]; i++)
-			if (programs[i]->over_udp == (on->port == SIDE_PORT))
-				entries[count++] =
-					(struct portmap_entry){ programs[i], on->transport,
-								on->port };
-	}
-	return portmap_start(entries, count);
+	if (!rpc_listen(RPC_TCP, &side, side_programs) ||
+	    !rpc_listen(RPC_UDP, &side, side_programs) ||
+	    !rpc_listen(RPC_TCP, &(struct endpoint){ .port = NFS_TCP_PORT }, programs) ||
+	    !rpc_listen(RPC_RDMA, &(struct endpoint){ .port = NFS_RDMA_PORT }, programs))
+		return -1;
+	return portmap_start(programs);
 }
 
 int nfs_service_start(const struct nfs_config *config)
@@ -92,7 +78,20 @@ int nfs_service_start(const struct nfs_config *config)
 	return 0;
 }
 
-static void reloaded(void *context __rte_unused, const char *error)
+bool nfs_service_is_serving(void)
+{
+	return service.serving;
+}
+
+static int check_serving(void)
+{
+	return service.serving
+		       ? 0
+		       : error_set(
+				 "there is no NFS service: start rnicd with --export or --exports");
+}
+
+void nfs_service_log_reload(void *context __rte_unused, const char *error)
 {
 	if (error)
 		log_event("keeping the old exports: %s", error);
@@ -100,10 +99,51 @@ static void reloaded(void *context __rte_unused, const char *error)
 		log_event("reloaded the exports");
 }
 
-void nfs_service_reload(void)
+void nfs_service_reload(void (*done)(void *context, const char *error), void *context)
 {
-	if (service.serving)
-		exports_reload(reloaded, NULL);
+	if (check_serving() < 0)
+		done(context, error_text());
+	else
+		exports_reload(done, context);
+}
+
+static struct rpc_listener *find_listener(enum rpc_transport transport,
+					  const struct endpoint *local)
+{
+	struct rpc_listener *listener = rpc_listeners();
+
+	while (listener &&
+	       (listener->transport != transport || listener->local.port != local->port ||
+		!ip_equal(&listener->local.ip, &local->ip)))
+		listener = listener->next;
+	return listener;
+}
+
+int nfs_service_listen(enum rpc_transport transport, const struct endpoint *local)
+{
+	if (check_serving() < 0)
+		return -1;
+	if (find_listener(transport, local))
+		return error_set("already listening on %s %s", rpc_transport_name(transport),
+				 endpoint_text(local).text);
+	if (!rpc_listen(transport, local, local->port == SIDE_PORT ? side_programs : programs))
+		return -1;
+	portmap_refresh();
+	return 0;
+}
+
+int nfs_service_unlisten(enum rpc_transport transport, const struct endpoint *local)
+{
+	struct rpc_listener *listener = find_listener(transport, local);
+
+	if (!listener)
+		return error_set("not listening on %s %s", rpc_transport_name(transport),
+				 endpoint_text(local).text);
+	if (listener->programs != programs && listener->programs != side_programs)
+		return error_set("the portmapper's listeners cannot be removed");
+	rpc_unlisten(listener);
+	portmap_refresh();
+	return 0;
 }
 
 /* The stop runs from the last of these functions to the first. */

@@ -1,7 +1,7 @@
 /* The NFS server as a whole: exports, cache, RPC programs and listeners. Control core only. */
 #pragma once
 
-#include "dataplane/base.h"
+#include "nfs-offload/rpc/rpc.h"
 
 /* Its strings must last until `nfs_service_free`. */
 struct nfs_config {
@@ -27,8 +27,19 @@ enum { NFS_DEFAULT_LEASE_SECONDS = 90 };
  */
 int nfs_service_start(const struct nfs_config *config);
 
-/* Reads the exports again on a worker and logs the outcome. After an error the old ones stay. */
-void nfs_service_reload(void);
+bool nfs_service_is_serving(void);
+
+/*
+ * Reads the exports again on a worker. Calls `done`, possibly before it returns, with NULL or with
+ * the reason why the old exports stay.
+ */
+void nfs_service_reload(void (*done)(void *context, const char *error), void *context);
+/* A `done` that logs the outcome. */
+void nfs_service_log_reload(void *context, const char *error);
+
+/* Add and remove a listener, and tell the portmapper. They return 0, or -1 with an error. */
+int nfs_service_listen(enum rpc_transport transport, const struct endpoint *local);
+int nfs_service_unlisten(enum rpc_transport transport, const struct endpoint *local);
 
 /*
  * Closes the listeners and connections and writes the cache back, while the cores run. Then calls

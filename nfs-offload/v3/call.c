@@ -8,6 +8,20 @@
 COUNTER(nfs3_calls, "NFS version 3 and NFSACL calls")
 COUNTER(nfs3_errors, "NFS version 3 and NFSACL calls that were answered with an error")
 
+static const char *const names[NFS3_PROCEDURE_COUNT] = {
+	"null",	   "getattr",	  "setattr", "lookup", "access",   "readlink", "read",	 "write",
+	"create",  "mkdir",	  "symlink", "mknod",  "remove",   "rmdir",    "rename", "link",
+	"readdir", "readdirplus", "fsstat",  "fsinfo", "pathconf", "commit",
+};
+METER(meter, "nfs3", names)
+
+static void reply(struct rpc_call *rpc)
+{
+	if (likely(rpc->program == &nfs3_program))
+		meter_finish(&meter, rpc->procedure, ((struct nfs3_call *)rpc->scratch)->stamp);
+	rpc_reply(rpc);
+}
+
 void nfs3_finish(struct fs_call *fs, int result)
 {
 	struct nfs3_call *call = nfs3_call_of(fs);
@@ -23,7 +37,7 @@ void nfs3_finish(struct fs_call *fs, int result)
 	}
 	xdr_put_u32(&rpc->results, nfs3_status_of(result));
 	call->procedure->put(call, &rpc->results, result == 0);
-	rpc_reply(rpc);
+	reply(rpc);
 }
 
 int nfs3_refuse(struct nfs3_call *call, int result)
@@ -40,8 +54,9 @@ void nfs3_serve(struct rpc_call *rpc)
 	struct nfs3_call *call = (struct nfs3_call *)rpc->scratch;
 
 	count(&nfs3_calls);
+	call->stamp = meter_start();
 	if (unlikely(rpc->procedure == NFS3_NULL)) {
-		rpc_reply(rpc);
+		reply(rpc);
 		return;
 	}
 	call->procedure = procedures[rpc->procedure];

@@ -7,6 +7,7 @@
 #include <assert.h>
 #include <errno.h>
 
+#include "dataplane/meter.h"
 #include "nfs-offload/v3/codec.h"
 
 /* Beside 0, a negative errno and FS_PENDING: the arguments cannot be decoded. */
@@ -23,6 +24,7 @@ struct nfs3_procedure {
 /* In the RPC call's scratch space. */
 struct nfs3_call {
 	const struct nfs3_procedure *procedure;
+	struct meter_stamp stamp;
 	/* Every procedure's first argument. */
 	struct fs_handle file;
 	struct fs_call fs;

@@ -15,17 +15,19 @@ enum { PORTMAP_CALLIT = 5, PORTMAP_GETTIME = 6, PORTMAP_GETVERSADDR = 9 };
 enum { MAPPINGS_MAX = 64 };
 #define REGISTRATION_TIMEOUT (2 * SECOND)
 
-/* An entry in one address family. */
+/* One version of one program on one netid. */
 struct mapping {
-	struct portmap_entry entry;
+	const struct rpc_program *program;
+	enum rpc_transport transport;
 	bool ipv6;
-	/* With the host's rpcbind. */
+	/* 0: not served. Any core reads it. */
+	_Atomic uint16_t port;
+	/* What the host's rpcbind was last asked to record, and whether it has. */
+	uint16_t requested_port;
 	bool registered;
 };
 
-/* Constant while the cores run, but for `registered`. */
-static struct mapping mappings[MAPPINGS_MAX];
-static size_t mapping_count;
+static struct mapping mappings[MAPPINGS_MAX], *mappings_end;
 
 const char *portmap_netid(enum rpc_transport transport, bool ipv6)
 {
@@ -39,7 +41,7 @@ const char *portmap_netid(enum rpc_transport transport, bool ipv6)
 }
 
 /* A universal address (RFC 5665, 5.2.3), with `ip` if that is of the mapping's family. */
-static void put_address(struct xdr_out *out, const struct mapping *mapping,
+static void put_address(struct xdr_out *out, const struct mapping *mapping, uint16_t port,
 			const struct in6_addr *ip)
 {
 	struct ip_text host = { "0.0.0.0" };
@@ -49,18 +51,17 @@ static void put_address(struct xdr_out *out, const struct mapping *mapping,
 		host = ip_text(ip);
 	else if (mapping->ipv6)
 		host = ip_text(&in6addr_any);
-	snprintf(text, sizeof(text), "%s.%u.%u", host.text, mapping->entry.port >> 8,
-		 mapping->entry.port & UINT8_MAX);
+	snprintf(text, sizeof(text), "%s.%u.%u", host.text, port >> 8, port & UINT8_MAX);
 	xdr_put_string(out, text);
 }
 
 /* struct rpcb. */
-static void put_mapping(struct xdr_out *out, const struct mapping *mapping)
+static void put_mapping(struct xdr_out *out, const struct mapping *mapping, uint16_t port)
 {
-	xdr_put_u32(out, mapping->entry.program->number);
-	xdr_put_u32(out, mapping->entry.program->version);
-	xdr_put_string(out, portmap_netid(mapping->entry.transport, mapping->ipv6));
-	put_address(out, mapping, NULL);
+	xdr_put_u32(out, mapping->program->number);
+	xdr_put_u32(out, mapping->program->version);
+	xdr_put_string(out, portmap_netid(mapping->transport, mapping->ipv6));
+	put_address(out, mapping, port, NULL);
 	xdr_put_string(out, "superuser");
 }
 
@@ -69,14 +70,11 @@ static const struct mapping *find(uint32_t program, uint32_t version, const char
 {
 	const struct mapping *found = NULL;
 
-	for (const struct mapping *mapping = mappings; mapping < mappings + mapping_count;
-	     mapping++) {
-		const struct portmap_entry *entry = &mapping->entry;
-
-		if (entry->program->number != program ||
-		    strcmp(portmap_netid(entry->transport, mapping->ipv6), netid) != 0)
+	for (const struct mapping *mapping = mappings; mapping < mappings_end; mapping++) {
+		if (!mapping->port || mapping->program->number != program ||
+		    strcmp(portmap_netid(mapping->transport, mapping->ipv6), netid) != 0)
 			continue;
-		if (entry->program->version == version)
+		if (mapping->program->version == version)
 			return mapping;
 		if (!exact)
 			found = mapping;
@@ -92,7 +90,7 @@ static void get_port(struct rpc_call *call)
 	const char *netid = protocol == IPPROTO_TCP ? "tcp" : protocol == IPPROTO_UDP ? "udp" : "";
 	const struct mapping *mapping = find(program, version, netid, false);
 
-	xdr_put_u32(&call->results, mapping ? mapping->entry.port : 0);
+	xdr_put_u32(&call->results, mapping ? mapping->port : 0);
 }
 
 static void get_address(struct rpc_call *call)
@@ -110,7 +108,7 @@ static void get_address(struct rpc_call *call)
 		     *netid ? netid : portmap_netid(call->connection->transport, !ip_is_v4(local)),
 		     call->procedure == PORTMAP_GETVERSADDR);
 	if (mapping)
-		put_address(&call->results, mapping, local);
+		put_address(&call->results, mapping, mapping->port, local);
 	else
 		xdr_put_string(&call->results, "");
 }
@@ -119,19 +117,18 @@ static void dump(struct rpc_call *call)
 {
 	struct xdr_out *out = &call->results;
 
-	for (const struct mapping *mapping = mappings; mapping < mappings + mapping_count;
-	     mapping++) {
-		const struct portmap_entry *entry = &mapping->entry;
-
+	for (const struct mapping *mapping = mappings; mapping < mappings_end; mapping++) {
+		if (!mapping->port)
+			continue;
 		if (call->program->version > 2) {
 			xdr_put_bool(out, true);
-			put_mapping(out, mapping);
-		} else if (!mapping->ipv6 && entry->transport != RPC_RDMA) {
+			put_mapping(out, mapping, mapping->port);
+		} else if (!mapping->ipv6 && mapping->transport != RPC_RDMA) {
 			xdr_put_bool(out, true);
-			xdr_put_u32(out, entry->program->number);
-			xdr_put_u32(out, entry->program->version);
-			xdr_put_u32(out, entry->transport == RPC_TCP ? IPPROTO_TCP : IPPROTO_UDP);
-			xdr_put_u32(out, entry->port);
+			xdr_put_u32(out, mapping->program->number);
+			xdr_put_u32(out, mapping->program->version);
+			xdr_put_u32(out, mapping->transport == RPC_TCP ? IPPROTO_TCP : IPPROTO_UDP);
+			xdr_put_u32(out, mapping->port);
 		}
 	}
 	xdr_put_bool(out, false);
@@ -186,95 +183,128 @@ static const struct rpc_program *const programs[] = {
 
 /* The host's rpcbind is told of one mapping after another. */
 static struct {
+	bool present;
 	struct rpc_request request;
 	/* The mapping that the request concerns, or NULL when there is no request. */
 	struct mapping *current;
 	void (*stopped)(void);
 } host;
 
-static void tell_host_from(struct mapping *mapping, uint32_t procedure);
+static void tell_host(void);
 
 static void encode_current(struct rpc_request *request __rte_unused, struct xdr_out *args)
 {
-	put_mapping(args, host.current);
+	put_mapping(args, host.current, host.current->requested_port);
 }
 
 static void host_answered(struct rpc_request *request, int error, struct xdr_in *results)
 {
 	struct mapping *mapping = host.current;
-	const struct portmap_entry *entry = &mapping->entry;
+	bool setting = request->procedure == PORTMAP_SET;
 
-	mapping->registered = request->procedure == PORTMAP_SET && !error && xdr_bool(results);
+	mapping->registered = setting && !error && xdr_bool(results);
 	if (error) {
 		log_event("port %u is taken, yet no rpcbind answers there (%s): version 3 clients "
 			  "need -o mountport=%u,nolock",
 			  PORTMAP_PORT, strerror(-error), SIDE_PORT);
-		tell_host_from(mappings + mapping_count, PORTMAP_UNSET);
-	} else if (request->procedure == PORTMAP_UNSET || host.stopped) {
-		tell_host_from(mappings, PORTMAP_UNSET);
-	} else {
-		if (!mapping->registered && entry->transport == RPC_TCP && !mapping->ipv6)
-			log_event(
-				"the host's rpcbind sends program %u version %u to another server: "
-				"stop that one and restart rnicd, or version 3 locks may fail",
-				entry->program->number, entry->program->version);
-		tell_host_from(mapping + 1, PORTMAP_SET);
+		host.present = false;
+	} else if (setting && !mapping->registered && mapping->transport == RPC_TCP &&
+		   !mapping->ipv6) {
+		log_event("the host's rpcbind sends program %u version %u to another server: "
+			  "stop that one and restart rnicd, or version 3 locks may fail",
+			  mapping->program->number, mapping->program->version);
 	}
+	tell_host();
 }
 
-static void tell_host_from(struct mapping *mapping, uint32_t procedure)
+static void tell_host(void)
 {
 	const struct endpoint rpcbind = { ip_from_v4((uint8_t[]){ 127, 0, 0, 1 }), PORTMAP_PORT };
 
-	while (mapping < mappings + mapping_count &&
-	       mapping->registered != (procedure == PORTMAP_UNSET))
-		mapping++;
-	host.current = mapping < mappings + mapping_count ? mapping : NULL;
-	if (host.current) {
+	for (struct mapping *mapping = mappings; host.present && mapping < mappings_end;
+	     mapping++) {
+		if (mapping->requested_port == mapping->port)
+			continue;
+		/* A port is changed by withdrawing the old one first. */
+		mapping->requested_port = mapping->registered ? 0 : mapping->port;
+		if (!mapping->registered && !mapping->port)
+			continue;
+		host.current = mapping;
 		host.request = (struct rpc_request){
 			.program = PORTMAP_PROGRAM,
 			.version = RPCBIND_VERSION,
-			.procedure = procedure,
+			.procedure = mapping->registered ? PORTMAP_UNSET : PORTMAP_SET,
 			.timeout = REGISTRATION_TIMEOUT,
 			.encode = encode_current,
 			.done = host_answered,
 		};
 		rpc_request_to(RPC_UDP, NULL, &rpcbind, &host.request);
-	} else if (host.stopped) {
+		return;
+	}
+	host.current = NULL;
+	if (host.stopped)
 		host.stopped();
+}
+
+static bool serves(const struct rpc_listener *listener, const struct mapping *mapping)
+{
+	const struct in6_addr *ip = &listener->local.ip;
+
+	if (listener->transport != mapping->transport ||
+	    (!IN6_IS_ADDR_UNSPECIFIED(ip) && ip_is_v4(ip) == mapping->ipv6))
+		return false;
+	for (size_t i = 0; listener->programs[i]; i++)
+		if (listener->programs[i] == mapping->program)
+			return true;
+	return false;
+}
+
+void portmap_refresh(void)
+{
+	for (struct mapping *mapping = mappings; mapping < mappings_end; mapping++) {
+		const struct rpc_listener *listener = host.stopped ? NULL : rpc_listeners();
+
+		while (listener && !serves(listener, mapping))
+			listener = listener->next;
+		mapping->port = listener ? listener->local.port : 0;
+	}
+	if (!host.current)
+		tell_host();
+}
+
+static void add_mappings(const struct rpc_program *const *list)
+{
+	for (; *list; list++) {
+		enum rpc_transport last = (*list)->over_udp ? RPC_UDP : RPC_TCP;
+
+		for (enum rpc_transport transport = RPC_RDMA; transport <= last; transport++) {
+			RTE_VERIFY(mappings_end + 2 <= mappings + MAPPINGS_MAX);
+			*mappings_end++ =
+				(struct mapping){ .program = *list, .transport = transport };
+			*mappings_end++ = (struct mapping){ .program = *list,
+							    .transport = transport,
+							    .ipv6 = true };
+		}
 	}
 }
 
-static void add(struct portmap_entry entry)
-{
-	RTE_VERIFY(mapping_count + 2 <= MAPPINGS_MAX);
-	mappings[mapping_count++] = (struct mapping){ .entry = entry };
-	mappings[mapping_count++] = (struct mapping){ .entry = entry, .ipv6 = true };
-}
-
-int portmap_start(const struct portmap_entry *entries, size_t count)
+int portmap_start(const struct rpc_program *const *announced)
 {
 	const struct endpoint local = { .port = PORTMAP_PORT };
 	bool ours = rpc_listen(RPC_TCP, &local, programs);
 
 	if (ours ? !rpc_listen(RPC_UDP, &local, programs) : errno != EADDRINUSE)
 		return -1;
-	mapping_count = 0;
-	for (size_t i = 0; ours && programs[i]; i++) {
-		add((struct portmap_entry){ programs[i], RPC_TCP, PORTMAP_PORT });
-		add((struct portmap_entry){ programs[i], RPC_UDP, PORTMAP_PORT });
-	}
-	for (size_t i = 0; i < count; i++)
-		add(entries[i]);
-	host.stopped = NULL;
-	if (!ours)
-		tell_host_from(mappings, PORTMAP_SET);
+	host = (typeof(host)){ .present = !ours };
+	mappings_end = mappings;
+	add_mappings(programs);
+	add_mappings(announced);
+	portmap_refresh();
 	return 0;
 }
 
 void portmap_stop(void (*stopped)(void))
 {
 	host.stopped = stopped;
-	if (!host.current)
-		tell_host_from(mappings, PORTMAP_UNSET);
+	portmap_refresh();
 }

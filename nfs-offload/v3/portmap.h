@@ -13,14 +13,12 @@ enum { RPCBIND_VERSION = 3, PORTMAP_TEXT_MAX = 128 };
 /* "tcp", "rdma6" and so on. Any core. */
 const char *portmap_netid(enum rpc_transport transport, bool ipv6);
 
-/* Where one version of a program listens. */
-struct portmap_entry {
-	const struct rpc_program *program;
-	enum rpc_transport transport;
-	uint16_t port;
-};
-
-/* Announces `entries`, which are copied. Returns 0, or -1 with an error. */
-int portmap_start(const struct portmap_entry *entries, size_t count);
+/*
+ * Announces each of `announced`, a list that ends with NULL, at the first RPC listener that serves
+ * it. Returns 0, or -1 with an error.
+ */
+int portmap_start(const struct rpc_program *const *announced);
+/* After the listeners have changed. */
+void portmap_refresh(void);
 /* Before the RPC layer stops: withdraws what was registered with the host's rpcbind. */
 void portmap_stop(void (*stopped)(void));

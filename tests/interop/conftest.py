@@ -1,16 +1,15 @@
 """Fixtures that every interoperability test shares. docs/testing.md shows how to use them."""
 
 import contextlib
-import signal
 
 import pytest
 
 from lab.daemon import Rnicd
 from lab.guest import Guest
 from lab.network import Host, Network
+from lab.process import unwind_on_signals
 
-# Tear the lab down on SIGTERM as on Ctrl-C.
-signal.signal(signal.SIGTERM, signal.default_int_handler)
+unwind_on_signals()
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from typing import Any, Sequence
 from .daemon import MEMIF_MTU, Rnicd, eal_arguments, memif
 from .guest import Guest
 from .network import Namespace, Network
+from .process import unwind_on_signals
 
 
 def say(text: str) -> None:
@@ -63,7 +64,7 @@ def use_from_linux(network: Network, server: Rnicd) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    unwind_on_signals()
     use = use_from_linux if "--linux" in sys.argv else use_from_load_generator
     with contextlib.closing(Network()) as network, contextlib.closing(Rnicd(network)) as server:
         try:

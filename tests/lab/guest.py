@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -49,7 +48,9 @@ class Guest:
         self.address = network.new_address()
         self.ip, self.ip6 = self.address
         self.cable = network.new_tap()
-        self._scratch = Path(tempfile.mkdtemp(prefix="rnicd-guest-"))
+        # It also goes at exit, should the boot be interrupted.
+        self._folder = tempfile.TemporaryDirectory(prefix="rnicd-guest-")
+        self._scratch = Path(self._folder.name)
         self.share = self._scratch / "share"
         self.share.mkdir()
         self._numbers = itertools.count()
@@ -144,4 +145,4 @@ class Guest:
     def close(self) -> None:
         end(self._process)
         self._channel.close()
-        shutil.rmtree(self._scratch)
+        self._folder.cleanup()

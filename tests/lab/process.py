@@ -1,6 +1,7 @@
 """Running programs, and waiting for things."""
 
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -48,6 +49,19 @@ def end(process: subprocess.Popen, timeout: float = 30) -> int:
     except subprocess.TimeoutExpired:
         process.kill()
         return process.wait()
+
+
+def unwind_on_signals() -> None:
+    """Makes SIGTERM and SIGHUP act as Ctrl-C, and lets no second signal cut the clean-up short."""
+    ending = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+    def unwind(*_: Any) -> None:
+        for number in ending:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    for number in ending:
+        signal.signal(number, unwind)
 
 
 def wait_until(condition: Callable[[], T], what: str, timeout: float = 30) -> T:

@@ -28,8 +28,8 @@ def matrix():
     for (verb, transports), kind in itertools.product(TRANSPORTS.items(), ["bw", "lat"]):
         for transport, cm, variant in itertools.product(transports, ["", "-R"],
                                                         variants(verb, kind)):
-            # librdmacm has no UC.
-            if not (cm and transport == "UC"):
+            # librdmacm has no UC, and this perftest gives it only IPv4 addresses.
+            if not (cm and (transport == "UC" or variant == "ipv6")):
                 yield " ".join(f"ib_{verb}_{kind} -c {transport} {cm} {variant}".split())
 
 
@@ -66,8 +66,17 @@ def run_perftest(request, place, command):
     def command_for(station):
         return f"{command} -x {ipv6_gid_index(station)} --ipv6" if ipv6 else command
 
-    _, report = run_pair(server, command_for(server), client, f"{command_for(client)} {server.ip}",
-                         seconds=100)
+    def attempt():
+        return run_pair(server, command_for(server), client, f"{command_for(client)} {server.ip}",
+                        seconds=100)[1]
+
+    try:
+        report = attempt()
+    except AssertionError as failure:
+        # On a busy machine, perftest can give up on calibrating its clock.
+        if "Correlation coefficient" not in str(failure):
+            raise
+        report = attempt()
     assert re.search(r"^ *\d+ +\d+ +\d+\.\d+", report, re.M), report
     assert_all_freed(ours)
     assert ours.stats()["verbs_regions_foreign"] == 0

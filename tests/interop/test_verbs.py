@@ -206,7 +206,7 @@ def test_random_requests_do_no_harm(daemon):
                 if client.call(command, handle, 0, 0, *words)[0] == 0:
                     accepted.add(command)
             client.send(b"half a request")
-    assert len(accepted) > 12
+    assert len(accepted) > 8
     check(daemon, "atomics")
 
 

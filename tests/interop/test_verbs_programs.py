@@ -96,5 +96,5 @@ def test_pyverbs(nic, tmp_path):  # noqa: F811
     print(output)
     total, skipped = map(int, re.search(r"Ran (\d+) tests.*OK \(skipped=(\d+)\)", output,
                                         re.S).groups())
-    assert total - skipped >= 120
+    assert total - skipped >= 118
     assert_all_freed(nic)

@@ -1,6 +1,7 @@
 #include "nfs-offload/cache/cache.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "dataplane/core.h"
 #include "dataplane/counter.h"
@@ -12,8 +13,10 @@
 COUNTER(nfs_cache_waits, "Calls that waited for room in the cache")
 COUNTER(nfs_cache_deferrals, "Calls told to try again because no room came in time")
 
-/* Pages come back from transports and disks without a word, so waiting claims look again. */
+/* Pages come back from transports without a word, so waiting claims look again. */
 #define RETRY_INTERVAL (100 * MICROSECOND)
+/* Write-back does tell, so the core can sleep and leave its CPU to the workers. */
+#define RETRY_INTERVAL_FOR_DISK (10 * MILLISECOND)
 /*
  * Requests that hold pages while they claim more could otherwise wait for each other for ever.
  * The client is told to send the request again.
@@ -26,6 +29,11 @@ enum { EVICTION_BATCH = 64 };
 struct queue {
 	STAILQ_HEAD(, cache_claim) claims[CACHE_PURPOSES];
 	struct timer retry;
+	/* Set while the core wants to hear of cleaned pages, and cleared by whoever posts `wake`.
+	 */
+	struct core *_Atomic listener;
+	struct task wake;
+	bool listening;
 } __rte_cache_aligned;
 
 static struct {
@@ -57,6 +65,7 @@ int cache_create(uint64_t bytes, int numa_node, void (*clean)(void))
 	cache.dirty_limit = cache.pages / 8 * 7;
 	cache.clean = clean;
 	cache.verifier = random_u64();
+	memset(cache.queues, 0, sizeof(cache.queues));
 	for (unsigned int core = 0; core < CORES_MAX; core++)
 		for (unsigned int purpose = 0; purpose < CACHE_PURPOSES; purpose++)
 			STAILQ_INIT(&cache.queues[core].claims[purpose]);
@@ -136,27 +145,70 @@ static bool answer_claims(struct queue *queue, enum cache_purpose purpose)
 	return true;
 }
 
+static void serve(struct queue *queue);
+
 static void retry(struct timer *timer)
 {
-	struct queue *queue = container_of(timer, struct queue, retry);
+	serve(container_of(timer, struct queue, retry));
+}
 
-	if (answer_claims(queue, CACHE_FOR_READ) && answer_claims(queue, CACHE_FOR_WRITE))
-		return;
+static void woken(struct task *task)
+{
+	struct queue *queue = container_of(task, struct queue, wake);
+
+	queue->listening = false;
+	serve(queue);
+}
+
+static void await_pages(struct queue *queue)
+{
+	const struct cache_claim *writer = STAILQ_FIRST(&queue->claims[CACHE_FOR_WRITE]);
+
+	if (!queue->listening)
+		queue->listener = core_self();
+	queue->listening = true;
 	cache.clean();
-	timer_arm(timer, RETRY_INTERVAL, retry);
+
+	bool for_disk = STAILQ_EMPTY(&queue->claims[CACHE_FOR_READ]) && writer &&
+			cache.dirty + writer->count > cache.dirty_limit;
+
+	timer_arm(&queue->retry, for_disk ? RETRY_INTERVAL_FOR_DISK : RETRY_INTERVAL, retry);
+}
+
+static void serve(struct queue *queue)
+{
+	if (answer_claims(queue, CACHE_FOR_READ))
+		answer_claims(queue, CACHE_FOR_WRITE);
+	if (STAILQ_EMPTY(&queue->claims[CACHE_FOR_READ]) &&
+	    STAILQ_EMPTY(&queue->claims[CACHE_FOR_WRITE]))
+		timer_cancel(&queue->retry);
+	else
+		await_pages(queue);
 }
 
 void cache_wait(struct cache_claim *claim)
 {
 	struct queue *queue = &cache.queues[core_self_index()];
+	bool first = STAILQ_EMPTY(&queue->claims[claim->purpose]);
 
 	count(&nfs_cache_waits);
 	claim->deadline = core_now() + PATIENCE;
 	STAILQ_INSERT_TAIL(&queue->claims[claim->purpose], claim, link);
 	cache.waiting++;
-	cache.clean();
-	if (!timer_armed(&queue->retry))
-		timer_arm(&queue->retry, RETRY_INTERVAL, retry);
+	if (first)
+		await_pages(queue);
+}
+
+void cache_cleaned(void)
+{
+	for (struct queue *queue = cache.queues; cache.waiting && queue < &cache.queues[CORES_MAX];
+	     queue++) {
+		struct core *core =
+			queue->listener ? atomic_exchange(&queue->listener, NULL) : NULL;
+
+		if (core)
+			core_post(core, &queue->wake, woken);
+	}
 }
 
 uint64_t cache_verifier(void)

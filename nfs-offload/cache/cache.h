@@ -45,6 +45,8 @@ static inline void pages_put(struct page *const *pages, unsigned int count)
 }
 
 void cache_count_dirty(long more);
+/* Any thread: write-back has made room, so waiting claims should look again. */
+void cache_cleaned(void);
 /* Whether pages should be written back before they are due. */
 bool cache_is_short(void);
 

@@ -1,6 +1,7 @@
 #include "nfs-offload/cache/transfer.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +13,8 @@ COUNTER(nfs_disk_direct_bytes, "Bytes written back with direct I/O")
 COUNTER(nfs_disk_buffered_bytes, "Bytes written back through the kernel's cache")
 
 enum {
-	WRITE_PIECES_MAX = 256,
+	/* Long, because file systems run the writes that extend a file one at a time. */
+	WRITE_PIECES_MAX = IOV_MAX,
 	/* A shorter run with a ragged edge is one buffered write, which saves a trip to the disk.
 	 */
 	DIRECT_PAGES_MIN = 16,

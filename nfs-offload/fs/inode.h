@@ -52,6 +52,8 @@ struct inode {
 	 */
 	int error;
 	unsigned int failures, failures_told;
+	/* Bytes that writes have added to its end since the last write-back began. */
+	uint64_t appended;
 	/* The view that the last writer came through. */
 	int writer_fd;
 	/* Since the last write-back, someone other than root has written. */

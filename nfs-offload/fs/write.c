@@ -124,6 +124,7 @@ static int publish_locked(struct fs_call *call, bool by_root)
 		inode->writer_fd = target_of(call)->fd;
 		inode->user_wrote |= !by_root;
 		inode_wrote(inode, op->data.offset + op->data.length);
+		inode->appended += MIN(inode->attr.size - call->before.size, op->data.length);
 		if (unlikely(!writeback_schedule(inode)))
 			call->stability = FS_FILE_SYNC;
 	}
@@ -151,8 +152,11 @@ static int publish(struct fs_call *call)
 		return turn_alter(call, target, clear_set_id, publish);
 	}
 	int status = publish_locked(call, by_root);
+	bool stream = writeback_should_stream(inode) && !inode->busy;
 
 	inode_unlock(inode);
+	if (unlikely(stream))
+		writeback_nudge();
 	if (unlikely(status == -EBUSY))
 		return turn_store(call, target, publish);
 	return status || call->stability == FS_UNSTABLE ? status : await_sync(call);

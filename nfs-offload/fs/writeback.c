@@ -136,6 +136,9 @@ static bool store_pages(struct inode *inode, const struct backing_file *file, in
 			record_failure(inode, error);
 		stored &= !error;
 		file_cache_stored(&inode->cache, batch, count);
+		inode_unlock(inode);
+		cache_cleaned();
+		inode_lock(inode);
 	}
 	inode_unlock(inode);
 	return stored;
@@ -183,6 +186,7 @@ static int store_through(struct inode *inode, const struct backing_file *file, i
 	bool keep_set_id = !inode->user_wrote;
 
 	inode->own_change = true;
+	inode->appended = 0;
 	inode->disturbed = inode->user_wrote = false;
 	inode_unlock(inode);
 
@@ -288,9 +292,10 @@ static bool assign(struct flusher *flusher)
 		bool due = dirty.draining || crowded ||
 			   core_now() >= inode->dirty_since + DIRTY_AGE_MAX;
 
-		if ((!due && !short_of_pages) || pthread_mutex_trylock(&inode->cache.index.lock))
+		if (pthread_mutex_trylock(&inode->cache.index.lock))
 			continue;
-		bool taken = !inode->busy && (due || inode->cache.dirty_pages);
+		bool early = short_of_pages || writeback_should_stream(inode);
+		bool taken = !inode->busy && (due || (early && inode->cache.dirty_pages));
 
 		if (taken) {
 			inode->busy = true;

@@ -8,6 +8,15 @@
  * false if so many files are waiting that the writer must see to this one itself.
  */
 bool writeback_schedule(struct inode *inode);
+/*
+ * With the lock. Bytes at the end of a growing file are unlikely to be written again, so they go to
+ * the disk while more arrive, and the commit has little left to wait for.
+ */
+static inline bool writeback_should_stream(const struct inode *inode)
+{
+	return inode->has_direct_io && inode->appended >= 8 * MIB;
+}
+
 /* Without the lock: takes a file that is gone off the schedule. */
 void writeback_forget(struct inode *inode);
 

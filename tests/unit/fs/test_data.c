@@ -96,6 +96,18 @@ static void write_back_starts_within_five_seconds_and_changes_no_time(void **sta
 	assert_int_equal(counter_total_of("nfs_cache_misses"), misses);
 }
 
+static void a_growing_file_streams_to_the_disk(void **state __rte_unused)
+{
+	rig.cache_bytes = 64 * MIB;
+	rig_restart(OPEN_EXPORT);
+	struct fs_handle file = make_file("f");
+
+	for (uint64_t offset = 0; offset < 10 * MIB; offset += FS_IO_MAX)
+		assert_ok(write_bytes(&file, offset, pattern, FS_IO_MAX, FS_UNSTABLE));
+	rig_settle();
+	assert_int_equal(stat_local("data/f").st_size, 10 * MIB);
+}
+
 static void a_local_edit_is_seen_and_not_undone(void **state __rte_unused)
 {
 	struct fs_handle file = make_file("f");
@@ -411,6 +423,7 @@ int test_data(void)
 		ON_BOTH(holes_and_regrown_tails_read_as_zeros),
 		IN_MEMORY(the_last_offset_works),
 		ON_BOTH(write_back_starts_within_five_seconds_and_changes_no_time),
+		ON_DISK(a_growing_file_streams_to_the_disk),
 		ON_BOTH(a_local_edit_is_seen_and_not_undone),
 		ON_BOTH(a_local_edit_in_the_middle_of_write_back_is_seen),
 		ON_DISK(committed_bytes_are_not_written_twice),

@@ -31,7 +31,7 @@ def crowd_at(target: Target) -> Iterator[None]:
 def measure(plan: Plan) -> Iterator[Row]:
     if not plan.wants(NAME):
         return
-    with contextlib.closing(Network()) as network, rnicd(network, "memif") as target:
+    with contextlib.closing(Network()) as network, rnicd(network, "memif", 512) as target:
         alone = target.load(plan, LOAD)
         with crowd_at(target):
             crowded = target.load(plan, LOAD)

@@ -14,8 +14,8 @@ class Metric(NamedTuple):
     lower_is_better: bool = False
 
 
-THROUGHPUT = Metric("Gb/s per core", lambda result: result.gigabits)
-RATE = Metric("k/s per core", lambda result: result.operations / 1000)
+THROUGHPUT = Metric("Gb/s per core", lambda result: result.gigabits_per_core)
+RATE = Metric("k/s per core", lambda result: result.operations_per_core / 1000)
 LATENCY = Metric("us", lambda result: result.latency, lower_is_better=True)
 
 

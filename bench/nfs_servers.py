@@ -1,7 +1,8 @@
-"""The NFS servers under test, each on one CPU with a tmpfs export, and rnic-load against them."""
+"""The NFS servers under test, each on one CPU, and rnic-load against them."""
 
 import contextlib
 import json
+import math
 import os
 import signal
 import statistics
@@ -16,6 +17,8 @@ from lab.network import BRIDGE_MTU, Host, Namespace, Network
 from lab.process import end, wait_until
 from rows import CLIENT_CPU, SERVER_CPU, Plan, pinned
 
+TMPFS = "/dev/shm"
+NO_LINK = "net_null0,no-rx=1"
 # Enough for the largest RoCE frame.
 MEMIF_MTU = 4200
 
@@ -39,10 +42,12 @@ exec ganesha.nfsd -F -f "$1" -L "$2" -p /run/ganesha.pid
 
 @dataclass(frozen=True)
 class Result:
-    """Medians over the rounds. The rates are per second of the server's CPU time."""
+    """Medians over the rounds. A rate per core is per second of the server's CPU time."""
 
     gigabits: float
     operations: float
+    gigabits_per_core: float
+    operations_per_core: float
     latency: float
 
 
@@ -51,22 +56,26 @@ class Target:
     """A running server, and how rnic-load reaches it."""
 
     client: Namespace
-    arguments: list[Any]
+    command: list[Any]
     source: str
-    pid: int
 
     def load(self, plan: Plan, options: str) -> Result:
         output = self.client.run(
-            pinned(CLIENT_CPU, ["rnic-load", *self.arguments, "--json", "--server-pid", self.pid,
-                                "--rounds", plan.rounds, "--seconds", plan.seconds,
-                                *options.split(), self.source]),
-            timeout=120 + 2 * plan.rounds * plan.seconds)
+            [*self.command, "--json", "--rounds", plan.rounds, "--seconds", plan.seconds,
+             *options.split(), self.source], timeout=300 + 2 * plan.rounds * plan.seconds)
         phases = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
         rounds = [phase for phase in phases if phase["phase"] == "run"]
-        return Result(
-            statistics.median(r["bytes"] * 8e-9 / r["server_cpu_seconds"] for r in rounds),
-            statistics.median(r["operations"] / r["server_cpu_seconds"] for r in rounds),
-            statistics.median(r["latency_us"]["p50"] for r in rounds))
+
+        def rates(time: str) -> list[float]:
+            return [statistics.median(r[amount] * scale / r.get(time, math.inf) for r in rounds)
+                    for amount, scale in (("bytes", 8e-9), ("operations", 1))]
+
+        return Result(*rates("seconds"), *rates("server_cpu_seconds"),
+                      statistics.median(r["latency_us"]["p50"] for r in rounds))
+
+
+def load_command(server_pid: int, arguments: list[Any]) -> list[Any]:
+    return pinned(CLIENT_CPU, ["rnic-load", *arguments, "--server-pid", server_pid])
 
 
 def eal(cpu: int, mebibytes: int, port: str) -> list[str]:
@@ -74,8 +83,8 @@ def eal(cpu: int, mebibytes: int, port: str) -> list[str]:
             "--vdev", port]
 
 
-def memory_folder() -> tempfile.TemporaryDirectory:
-    return tempfile.TemporaryDirectory(prefix="rnicd-bench-", dir="/dev/shm")
+def scratch_folder(parent: str = TMPFS) -> tempfile.TemporaryDirectory:
+    return tempfile.TemporaryDirectory(prefix="rnicd-bench-", dir=parent)
 
 
 class PinnedRnicd(Rnicd):
@@ -85,9 +94,9 @@ class PinnedRnicd(Rnicd):
 
 
 @contextlib.contextmanager
-def rnicd(network: Network, link: str, cache: int) -> Iterator[Target]:
+def rnicd(network: Network, link: str, cache: int, parent: str = TMPFS) -> Iterator[Target]:
     """`link` is memif or veth for RoCE, or tcp for TCP on a veth. `cache` is in MiB."""
-    with memory_folder() as folder, contextlib.ExitStack() as stack:
+    with scratch_folder(parent) as folder, contextlib.ExitStack() as stack:
         options = ["--cache", f"{cache}M", "--export", f"{folder} {OPEN_TO_ALL}"]
         mtu = MEMIF_MTU if link == "memif" else BRIDGE_MTU
         server = stack.enter_context(contextlib.closing(PinnedRnicd(network, None, options, mtu)))
@@ -104,13 +113,28 @@ def rnicd(network: Network, link: str, cache: int) -> Iterator[Target]:
             "--addr", network.new_address().cidrs[0]]
         server.eal = eal(SERVER_CPU, cache + 256, server_port)
         server.launch()
-        yield Target(client, arguments, f"{server.ip}:{folder}", server.process.pid)
+        yield Target(client, load_command(server.process.pid, arguments), f"{server.ip}:{folder}")
+
+
+@contextlib.contextmanager
+def engine(cpus: list[int], cache: int) -> Iterator[Target]:
+    """rnic-load serving itself, with a poll core on each CPU. Frames loop back in memory."""
+    lcores = ",".join(f"{lcore}@{cpu}" for lcore, cpu in enumerate([cpus[0], *cpus]))
+    with scratch_folder() as scratch, contextlib.closing(Namespace()) as host:
+        folder = Path(scratch, "export")
+        folder.mkdir()
+        yield Target(host, ["rnic-load", "--lcores", lcores, "--no-pci", "--no-huge",
+                            "-m", cache + 256, "--no-shconf", "--vdev", NO_LINK, "--",
+                            "--addr", "198.18.0.1/24", "--mtu", MEMIF_MTU, "--vers", "4.1",
+                            "--cache", f"{cache}M", "--state-dir", Path(scratch, "state"),
+                            "--export", f"{folder} {OPEN_TO_ALL}", "--connections", len(cpus)],
+                     f"198.18.0.1:{folder}")
 
 
 @contextlib.contextmanager
 def ganesha(network: Network, link: str) -> Iterator[Target]:
     """`link` is loopback, Ganesha's fastest, or veth for the same cabling as rnicd's."""
-    with memory_folder() as scratch, contextlib.ExitStack() as stack:
+    with scratch_folder() as scratch, contextlib.ExitStack() as stack:
         server = stack.enter_context(contextlib.closing(Host(network)))
         client = server if link == "loopback" else stack.enter_context(
             contextlib.closing(Host(network)))
@@ -130,4 +154,4 @@ def ganesha(network: Network, link: str) -> Iterator[Target]:
         stack.callback(process.wait)
         stack.enter_context(contextlib.suppress(ProcessLookupError))
         stack.callback(os.kill, pid, signal.SIGKILL)
-        yield Target(client, ["--tcp"], f"{server.ip}:{folder}", pid)
+        yield Target(client, load_command(pid, ["--tcp"]), f"{server.ip}:{folder}")

@@ -27,6 +27,10 @@ class Row:
         """Higher is better."""
         return self.baseline / self.value if self.lower_is_better else self.value / self.baseline
 
+    @property
+    def missed(self) -> bool:
+        return self.goal is not None and self.ratio < self.goal
+
     def as_json(self) -> dict[str, Any]:
         return {"name": self.name, "value": self.value, "unit": self.unit,
                 "baseline": self.baseline, "against": self.against, "ratio": self.ratio,
@@ -46,6 +50,11 @@ class Plan:
 
     def median(self, measure: Callable[[], float]) -> float:
         return statistics.median(measure() for _ in range(self.rounds))
+
+
+def figure(value: float) -> str:
+    """With three significant digits at least."""
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 def pinned(cpu: int, command: Iterable[Any]) -> list[Any]:

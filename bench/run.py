@@ -11,25 +11,23 @@ import signal
 import sys
 from pathlib import Path
 
-from rows import Plan, Row
+from chart import chart
+from rows import Plan, Row, figure
 
-LINE = "{:<22} {:>10} {:>10}  {:<14} {:>7} {:>6}  {}"
-
-
-def figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+# The table is Markdown, as in docs/performance.md.
+LINE = "| {:<18} | {:>6} | {:>8} | {:<13} | {:>6} | {:>12} | {:<26} |"
 
 
 def describe(row: Row) -> str:
-    missed = row.goal is not None and row.ratio < row.goal
+    goal = f"{'missed ' if row.missed else ''}{row.goal:g}x" if row.goal else ""
     return LINE.format(row.name, figure(row.value), figure(row.baseline), row.unit,
-                       f"{figure(row.ratio)}x", f"{row.goal:g}x" if row.goal else "",
-                       row.against + (" (goal missed)" if missed else ""))
+                       f"{figure(row.ratio)}x", goal, row.against)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__.split(".")[0])
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them here, as SVG")
     parser.add_argument("--only", action="append", metavar="PATTERN",
                         help="measure only the rows that match, such as 'nfs-read-*'; may repeat")
     parser.add_argument("--rounds", type=int, default=5, help="each figure is their median (5)")
@@ -41,16 +39,19 @@ def main() -> None:
 
     # Tear the servers down on SIGTERM as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    print(LINE.format("row", "rnicd", "baseline", "unit", "ratio", "goal", "baseline is"))
+    print(LINE.format("Row", "rnicd", "Baseline", "Unit", "Ratio", "Goal", "The baseline is"))
+    print(LINE.format("-", "-:", "-:", "-", "-:", "-:", "-"))
     rows = []
     for group in sorted(Path(__file__).parent.glob("*_rows.py")):
         for row in importlib.import_module(group.stem).measure(plan):
             print(describe(row), flush=True)
-            rows.append(row.as_json())
+            rows.append(row)
             if options.json:
-                options.json.write_text(json.dumps(rows, indent=1) + "\n")
+                options.json.write_text(json.dumps([r.as_json() for r in rows], indent=1) + "\n")
     if not rows:
         sys.exit("no row matches --only; docs/performance.md lists them")
+    if options.chart:
+        options.chart.write_text(chart(rows))
 
 
 if __name__ == "__main__":

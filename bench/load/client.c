@@ -235,7 +235,7 @@ int client_prepare(struct client *client, unsigned int number)
 	uint32_t share = settings.connections, inbox_size;
 
 	client->number = number;
-	client->core = poll_core_next();
+	client->core = poll_core(number % poll_core_count());
 	client->depth = settings.depth;
 	client->random = random_u64();
 	client->block_count = block_count / share + (number < block_count % share);

@@ -38,10 +38,27 @@ static uint64_t server_cpu(void)
 	return (uint64_t)used.tv_sec * SECOND + (uint64_t)used.tv_nsec;
 }
 
+/* The NFS service then starts and stops the RPC layer. */
+static bool serves(void)
+{
+	return settings.service.export_line_count > 0;
+}
+
+static void on_service_stopped(int result)
+{
+	if (result < 0)
+		load_fail("%s", error_text());
+	cores_stop();
+}
+
 static void finish(void)
 {
 	timer_cancel(&ticker);
-	if (!atomic_exchange(&load_finished, true))
+	if (atomic_exchange(&load_finished, true))
+		return;
+	if (serves())
+		nfs_service_stop(on_service_stopped);
+	else
 		rpc_stop(cores_stop);
 }
 
@@ -127,26 +144,27 @@ static void on_phase_done(struct task *task)
 	start_phase();
 }
 
+static void connect_next(void);
+
 static void on_connected(struct task *task)
 {
 	(void)task;
-	if (--clients_busy)
-		return;
-	phase = phases_for_settings();
-	start_phase();
+	seen.last_movement = core_now();
+	connect_next();
 }
 
-static void connect_clients(void)
+/* One at a time, which no server's backlog refuses, and which pairs our own cores up with --export. */
+static void connect_next(void)
 {
-	if (load_failed) {
-		finish();
+	static unsigned int connected;
+
+	if (connected < settings.connections && !load_failed) {
+		clients[connected].export = export;
+		client_connect(&clients[connected++], on_connected);
 		return;
 	}
-	clients_busy = settings.connections;
-	for (unsigned int i = 0; i < settings.connections; i++) {
-		clients[i].export = export;
-		client_connect(&clients[i], on_connected);
-	}
+	phase = phases_for_settings();
+	start_phase();
 }
 
 /* What is sent before the link is up would be repeated only a second later. */
@@ -161,9 +179,9 @@ static void await_link(struct timer *timer)
 	if (port && !port->link_up)
 		timer_arm(timer, LINK_POLL, await_link);
 	else if (settings.version == 3)
-		mount_export(&export, connect_clients);
+		mount_export(&export, connect_next);
 	else
-		connect_clients();
+		connect_next();
 }
 
 /* The first signal ends the load and tidies up; a second one does not wait. */
@@ -204,7 +222,7 @@ static int prepare(void)
 {
 	static struct timer link_timer;
 
-	if (rpc_start() || prepare_clients())
+	if (prepare_clients() || (serves() ? nfs_service_start(&settings.service) : rpc_start()))
 		return -1;
 	restart_ticker();
 	timer_arm(&link_timer, 0, await_link);
@@ -220,8 +238,9 @@ static void run_on_own_port(void)
 		launch_on_signal(on_signal);
 		cores_run(true);
 	}
-	rpc_free();
 	launch_close_ports();
+	nfs_service_free();
+	rpc_free();
 	pattern_destroy();
 	wires_stop();
 	launch_stop();

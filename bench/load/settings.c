@@ -17,6 +17,8 @@ static const char usage[] =
 	"load, reads the file back and removes it. SERVER is an address; put IPv6 in brackets.\n"
 	"\n"
 	"  --addr CIDR, --mtu BYTES  its own port's address and MTU, as for rnicd\n"
+	"  --export LINE, --cache SIZE, --state-dir DIR\n"
+	"                            also serve, as rnicd would, to load the engine without a link\n"
 	"  --tcp                     use TCP instead of RoCE\n"
 	"  --vers 3|4.1              the NFS version (3)\n"
 	"  --port N                  the NFS port (20049, or 2049 with --tcp)\n"
@@ -48,6 +50,9 @@ static const char usage[] =
 static const struct option options[] = {
 	{ "addr", required_argument, NULL, 'a' },
 	{ "mtu", required_argument, NULL, 'm' },
+	{ "export", required_argument, NULL, 'e' },
+	{ "cache", required_argument, NULL, 'C' },
+	{ "state-dir", required_argument, NULL, 'D' },
 	{ "tcp", no_argument, NULL, 't' },
 	{ "vers", required_argument, NULL, 'v' },
 	{ "port", required_argument, NULL, 'p' },
@@ -172,6 +177,7 @@ static void apply_workload(int letter, struct value *value)
 static void apply(int letter, struct value *value)
 {
 	static const char *const versions[] = { "3", "4.1", NULL };
+	static const char *export_line;
 
 	switch (letter) {
 	case 'a':
@@ -179,6 +185,17 @@ static void apply(int letter, struct value *value)
 		break;
 	case 'm':
 		value->failed = launch_parse_mtu(&settings.launch, value->text);
+		break;
+	case 'e':
+		export_line = value->text;
+		settings.service.export_lines = &export_line;
+		settings.service.export_line_count = 1;
+		break;
+	case 'C':
+		settings.service.cache_bytes = number(value, 1, INT64_MAX);
+		break;
+	case 'D':
+		settings.service.state_dir = value->text;
 		break;
 	case 't':
 		settings.transport = RPC_TCP;
@@ -233,7 +250,7 @@ static int complete(void)
 	static char name[sizeof("rnic-load.2147483647")];
 
 	if (!settings.eal_count &&
-	    (settings.transport == RPC_RDMA || settings.launch.address_count))
+	    (settings.transport == RPC_RDMA || settings.launch.address_count || settings.service.export_line_count))
 		return error_set(
 			"a port of its own needs EAL arguments and then \"--\"; see --help");
 	if (settings.work != WORK_IO && settings.version != 3)

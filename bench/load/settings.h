@@ -5,6 +5,7 @@
 
 #include "dataplane/launch.h"
 #include "nfs-offload/rpc/rpc.h"
+#include "nfs-offload/service.h"
 
 enum work { WORK_IO, WORK_STAT, WORK_LIST, WORK_CREATE };
 
@@ -13,6 +14,8 @@ struct settings {
 	int eal_count;
 	char **eal_arguments;
 	struct launch_options launch;
+	/* With an export line, this process is a server too. */
+	struct nfs_config service;
 
 	enum rpc_transport transport;
 	struct endpoint server;

@@ -101,6 +101,16 @@ def test_rnicd_serves_it(load, new_rnicd, version, transport):
     assert not list(rnicd.folder.iterdir())
 
 
+def test_it_can_serve_itself(load, tmp_path):
+    folder = tmp_path / "export"
+    folder.mkdir()
+    load.run(["rnic-load", *eal_arguments(["net_null0,no-rx=1"], poll_cores=2), "--",
+              "--addr", "198.19.0.1/24", "--export", f"{folder} *(rw,no_root_squash)",
+              "--cache", "32M", "--state-dir", tmp_path / "state", "--connections", 2,
+              "--size", "4M", "--seconds", 0, "--name", "f", "--keep", f"198.19.0.1:{folder}"])
+    assert len(set((folder / "f").read_bytes())) == 256
+
+
 def test_work_on_names_tidies_up(host, rnicd):
     for work in ("stat", "list", "create"):
         output = host.run(["rnic-load", "--tcp", "--work", work, "--files", 50, "--seconds", 0.1,

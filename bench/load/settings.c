@@ -18,7 +18,8 @@ static const char usage[] =
 	"\n"
 	"  --addr CIDR, --mtu BYTES  its own port's address and MTU, as for rnicd\n"
 	"  --export LINE, --cache SIZE, --state-dir DIR\n"
-	"                            also serve, as rnicd would, to load the engine without a link\n"
+	"                            also serve, as rnicd would, to load the engine without a "
+	"link\n"
 	"  --tcp                     use TCP instead of RoCE\n"
 	"  --vers 3|4.1              the NFS version (3)\n"
 	"  --port N                  the NFS port (20049, or 2049 with --tcp)\n"
@@ -250,7 +251,8 @@ static int complete(void)
 	static char name[sizeof("rnic-load.2147483647")];
 
 	if (!settings.eal_count &&
-	    (settings.transport == RPC_RDMA || settings.launch.address_count || settings.service.export_line_count))
+	    (settings.transport == RPC_RDMA || settings.launch.address_count ||
+	     settings.service.export_line_count))
 		return error_set(
 			"a port of its own needs EAL arguments and then \"--\"; see --help");
 	if (settings.work != WORK_IO && settings.version != 3)

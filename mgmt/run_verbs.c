@@ -106,6 +106,12 @@ int run_verbs(char **program)
 {
 	char library[PATH_MAX];
 
+	if (program[0] && strcmp(program[0], "--iwarp") == 0) {
+		setenv("RNIC_WIRE", "iwarp", true);
+		program++;
+	} else {
+		unsetenv("RNIC_WIRE");
+	}
 	if (!program[0]) {
 		fprintf(stderr, "rnic: run needs a program, as in 'rnic run ibv_devinfo'\n");
 		return EXIT_FAILURE;

@@ -165,6 +165,8 @@ struct verbs_request {
 	uint32_t handle;
 	/* For commands that concern one. */
 	uint32_t device;
+	/* For a new QP or identifier: iWARP instead of RoCE. */
+	uint32_t iwarp;
 	union {
 		/* A kind, a type, a limit, a state or a second handle, as the command needs. */
 		uint32_t value;

@@ -38,9 +38,12 @@ struct identifier *identifier_adopt(struct rdma_event_channel *channel, uint32_t
 static int create_on(struct rdma_event_channel *channel, struct rdma_cm_id **created, void *context,
 		     enum rdma_port_space space)
 {
-	struct verbs_request request = { .command = COMMAND_CM_CREATE, .value = space };
+	const struct object *owner = &cm_channel_of(channel)->object;
+	struct verbs_request request = { .command = COMMAND_CM_CREATE,
+					 .iwarp = owner->session->iwarp,
+					 .value = space };
 	struct verbs_reply reply;
-	int status = object_call(&cm_channel_of(channel)->object, &request, &reply);
+	int status = object_call(owner, &request, &reply);
 
 	if (status < 0)
 		return status;

@@ -22,16 +22,17 @@ static struct device *device_of(struct ibv_device *device)
 	return container_of(device, struct device, ibv);
 }
 
-static struct ibv_device *describe(unsigned int number, const struct verbs_device *description)
+static struct ibv_device *describe(const struct session *session, unsigned int number)
 {
+	const struct verbs_device *description = &session->greeting.devices[number];
 	struct ibv_device *device = &devices[number].ibv;
 
 	LOCK_SCOPE(&objects_lock);
 	devices[number].guid = description->guid;
 	if (strcmp(device->name, description->name) == 0)
 		return device;
-	device->node_type = IBV_NODE_CA;
-	device->transport_type = IBV_TRANSPORT_IB;
+	device->node_type = session->iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
+	device->transport_type = session->iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
 	strcpy(device->name, description->name);
 	strcpy(device->dev_name, description->name);
 	snprintf(device->dev_path, sizeof(device->dev_path), "/sys/class/infiniband_verbs/%s",
@@ -49,7 +50,7 @@ EXPORT struct ibv_device **ibv_get_device_list(int *count)
 	if (count)
 		*count = list ? (int)session->greeting.device_count : 0;
 	for (unsigned int i = 0; list && i < session->greeting.device_count; i++)
-		list[i] = describe(i, &session->greeting.devices[i]);
+		list[i] = describe(session, i);
 	return list;
 }
 

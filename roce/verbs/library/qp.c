@@ -220,6 +220,7 @@ static int create_remote(struct qp *qp, const struct ibv_qp_cap *cap)
 	struct ibv_qp *ibv = &qp->ibv;
 	struct verbs_request request = {
 		.command = COMMAND_CREATE_QP,
+		.iwarp = qp->object.session->iwarp,
 		.qp = { .async_channel = context_of(ibv->context)->channel.object.handle,
 			.type = ibv->qp_type,
 			.send_cq = ibv->send_cq->handle,

@@ -167,11 +167,13 @@ struct session *session_current(void)
 	if (current && !session_has_ended(current))
 		return current;
 
+	const char *wire = getenv("RNIC_WIRE");
 	struct session *session = calloc(1, sizeof(*session));
 
 	if (!session)
 		return NULL;
 	session->socket = -1;
+	session->iwarp = wire && strcmp(wire, "iwarp") == 0;
 
 	int status = open_session(session);
 

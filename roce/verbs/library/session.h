@@ -17,6 +17,8 @@ struct session {
 	atomic_bool ended;
 	/* It is the parent's, in a forked child. */
 	bool inherited;
+	/* `rnic run --iwarp` has asked for that wire. */
+	bool iwarp;
 	struct verbs_greeting greeting;
 
 	uint64_t arena_used;

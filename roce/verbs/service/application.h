@@ -37,7 +37,7 @@ struct application {
 	struct poller poller;
 	struct doorbells *doorbells;
 	/* QPs whose send rings are polled on every turn. */
-	LIST_HEAD(, app_qp) watched;
+	TAILQ_HEAD(, app_qp) watched;
 	unsigned int watched_count;
 	bool asleep;
 	/* CQs with a channel, and with completions that have not been held against their arming. */

@@ -1,12 +1,24 @@
 /* Ports as applications see them: devices, GID tables and address vectors. */
 #pragma once
 
+#include "rdma/wire.h"
 #include "roce/verbs/service/application.h"
 
 /* The port that the request names, or NULL. Any core. */
 static inline struct port *device_requested(const struct application *app)
 {
 	return app->request.device < port_count() ? port_at(app->request.device) : NULL;
+}
+
+static inline enum wire_kind wire_requested(const struct application *app)
+{
+	return app->request.iwarp ? WIRE_IWARP : WIRE_ROCE;
+}
+
+/* Whether that wire runs, and has connections if `reliable` and the other services if not. */
+static inline bool wire_can_serve(const struct application *app, bool reliable)
+{
+	return wire_of(wire_requested(app)) && (reliable || !app->request.iwarp);
 }
 
 /* The rest is for the control core. */

@@ -13,8 +13,12 @@
 COUNTER(verbs_wake_ups, "Times that an application's doorbell woke a core")
 
 enum {
-	/* For each QP and turn. */
-	SEND_BUDGET = 64,
+	/*
+	 * Sends taken from one application in a turn. That is about what the transport sends in
+	 * one, so the rest wait in their rings and the daemon's copies stay in the CPU's cache.
+	 */
+	TURN_BUDGET = 64,
+	CATCH_UP_BUDGET = 2 * QUEUE_DEPTH_MAX,
 	/* With more QPs than this being watched, none stays so once its ring is empty. */
 	LINGERING_MAX = 16,
 };
@@ -30,7 +34,7 @@ static void watch(struct app_qp *qp)
 		return;
 	qp->is_watched = true;
 	atomic_store_explicit(&qp->signals->watched, true, memory_order_relaxed);
-	LIST_INSERT_HEAD(&app->watched, qp, watch_link);
+	TAILQ_INSERT_TAIL(&app->watched, qp, watch_link);
 	app->watched_count++;
 }
 
@@ -39,22 +43,44 @@ void doorbells_forget(struct app_qp *qp)
 	if (!qp->is_watched)
 		return;
 	qp->is_watched = false;
-	LIST_REMOVE(qp, watch_link);
+	TAILQ_REMOVE(&qp->object.app->watched, qp, watch_link);
 	qp->object.app->watched_count--;
 }
 
-/* Returns false, and goes on watching, if a send has slipped in. */
-static bool stop_watching(struct app_qp *qp)
+/* Returns how many sends have slipped in. If any have, the QP stays watched. */
+static unsigned int stop_watching(struct app_qp *qp, unsigned int budget)
 {
 	atomic_store_explicit(&qp->signals->watched, false, memory_order_relaxed);
 	/* Pairs with the fence after posting: either we see the send, or it rings. */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (work_take_sends(qp, SEND_BUDGET) > 0) {
+
+	unsigned int taken = work_take_sends(qp, budget);
+
+	if (taken > 0)
 		atomic_store_explicit(&qp->signals->watched, true, memory_order_relaxed);
-		return false;
+	else
+		doorbells_forget(qp);
+	return taken;
+}
+
+/* Gives the first watched QP its turn, and puts it last. Returns how many sends it had. */
+static unsigned int serve_first(struct application *app, unsigned int budget)
+{
+	struct app_qp *qp = TAILQ_FIRST(&app->watched), *next = TAILQ_NEXT(qp, watch_link);
+
+	if (next) {
+		TAILQ_REMOVE(&app->watched, qp, watch_link);
+		TAILQ_INSERT_TAIL(&app->watched, qp, watch_link);
 	}
-	doorbells_forget(qp);
-	return true;
+
+	unsigned int taken = work_take_sends(qp, budget);
+
+	if (taken > 0)
+		qp->last_send_time = core_now();
+	else if (app->asleep || app->watched_count > LINGERING_MAX ||
+		 core_now() - qp->last_send_time > LINGER_TIME)
+		return stop_watching(qp, budget);
+	return taken;
 }
 
 static inline uint64_t take_bits(_Atomic uint64_t *word)
@@ -82,30 +108,27 @@ static bool take_work(struct application *app, unsigned int budget)
 		for (uint64_t bits = take_bits(&app->doorbells->words[i]); bits; bits &= bits - 1)
 			answer_word(app, i * WORD_BITS + rte_bsf64(bits));
 
-	bool linger = !app->asleep && app->watched_count <= LINGERING_MAX;
+	unsigned int unserved = app->watched_count;
 
-	for (struct app_qp *qp = LIST_FIRST(&app->watched), *next; qp; qp = next) {
-		next = LIST_NEXT(qp, watch_link);
-		if (work_take_sends(qp, budget) > 0) {
-			qp->last_send_time = core_now();
-			worked = true;
-		} else if (!linger || core_now() - qp->last_send_time > LINGER_TIME) {
-			worked |= !stop_watching(qp);
-		}
+	for (unsigned int spent = 0; unserved > 0 && spent < budget; unserved--) {
+		unsigned int taken = serve_first(app, budget);
+
+		worked |= taken > 0;
+		spent += MAX(taken, 1);
 	}
 	if (app->unannounced)
 		cqs_announce(app);
-	return worked;
+	return worked || unserved > 0;
 }
 
 static bool poll_rings(struct poller *poller)
 {
-	return take_work(container_of(poller, struct application, poller), SEND_BUDGET);
+	return take_work(container_of(poller, struct application, poller), TURN_BUDGET);
 }
 
 void doorbells_catch_up(struct application *app)
 {
-	take_work(app, QUEUE_DEPTH_MAX);
+	take_work(app, CATCH_UP_BUDGET);
 }
 
 /* The poll that follows this stops watching every QP, so that each of them will ring. */

@@ -194,8 +194,10 @@ int identifier_create(struct application *app)
 
 	if (!channel || (service != CM_CONNECTED && service != CM_DATAGRAM))
 		return -EINVAL;
+	if (!wire_can_serve(app, service == CM_CONNECTED))
+		return -EPROTONOSUPPORT;
 
-	struct cm_id *cm = cm_create(WIRE_ROCE, service, on_event, NULL);
+	struct cm_id *cm = cm_create(wire_requested(app), service, on_event, NULL);
 	struct identifier *id = cm ? wrap(app, cm) : NULL;
 
 	if (!id)
@@ -261,29 +263,12 @@ static int bind_address(struct identifier *id, const union verbs_address *addres
 	return cm_bind(id->cm, &local);
 }
 
-/* "localhost" means this device, under its first address of the same family. */
-static void replace_loopback(const struct cm_id *cm, struct in6_addr *ip)
-{
-	const struct port *port = cm->port ? cm->port : port_at(0);
-	bool v4 = ip_is_v4(ip);
-
-	if (!ip_is_any(ip) && !is_loopback(ip))
-		return;
-	for (unsigned int i = 0; i < PORT_ADDRESSES_MAX; i++) {
-		if (port->addresses[i].used && ip_is_v4(&port->addresses[i].cidr.ip) == v4) {
-			*ip = port->addresses[i].cidr.ip;
-			return;
-		}
-	}
-}
-
 static int resolve_address(struct identifier *id, const union verbs_address *address)
 {
 	struct endpoint remote;
 
 	if (!endpoint_from_sockaddr(&remote, &address->any))
 		return -EAFNOSUPPORT;
-	replace_loopback(id->cm, &remote.ip);
 
 	int status = cm_resolve(id->cm, &remote);
 

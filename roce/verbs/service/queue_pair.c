@@ -112,11 +112,13 @@ static int set_up(struct app_qp *qp, struct application *app)
 	if (!port || (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD) ||
 	    !find_parts(qp, app))
 		return -EINVAL;
+	if (!wire_can_serve(app, type == IBV_QPT_RC))
+		return -EOPNOTSUPP;
 	qp->charged_bytes = ring_bytes(&qp->sends) + ring_bytes(&qp->receives) +
 			    ring_depth(&qp->sends) * work_request_bytes();
 	if (!user_charge(app->user, RESOURCE_QUEUE_BYTES, qp->charged_bytes))
 		return -ENOMEM;
-	qp->qp = qp_create(WIRE_ROCE, port, type, &qp->pd->pd, &work_ops, qp);
+	qp->qp = qp_create(wire_requested(app), port, type, &qp->pd->pd, &work_ops, qp);
 	if (!qp->qp) {
 		user_refund(app->user, RESOURCE_QUEUE_BYTES, qp->charged_bytes);
 		return -ENOMEM;

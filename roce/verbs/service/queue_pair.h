@@ -25,7 +25,7 @@ struct app_qp {
 	struct requests sending;
 	struct app_cq *send_cq;
 	uint64_t last_send_time;
-	LIST_ENTRY(app_qp) watch_link;
+	TAILQ_ENTRY(app_qp) watch_link;
 	struct qp_signals *signals;
 
 	/* Unused with an SRQ. */
@@ -67,6 +67,6 @@ uint32_t work_forget(struct app_qp *qp);
 /* On the owner, when the application arrives there and when it leaves. */
 int doorbells_attach(struct application *app);
 void doorbells_detach(struct application *app);
-/* Takes all that has been posted, so that a command comes after the work posted before it. */
+/* Takes what has been posted, so that a command comes after the work posted before it. */
 void doorbells_catch_up(struct application *app);
 void doorbells_forget(struct app_qp *qp);

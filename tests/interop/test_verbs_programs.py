@@ -39,6 +39,12 @@ PAIRS = {
 }
 
 
+@pytest.fixture(scope="module", autouse=True)
+def call_to_nobody(second_nic):  # noqa: F811
+    """Started first, so that its time-out passes during the other tests."""
+    return Program(second_nic, "rping -c -a 198.18.250.250", seconds=15)
+
+
 def run_named(name, server, client):
     server_command, client_command, success = PAIRS[name]
     words = {"port": next(ports), "ip": server.ip, "ip6": server.ip6}
@@ -77,11 +83,6 @@ def test_qperf(nic):  # noqa: F811
     assert server.wait().status == 0
 
 
-def test_a_dead_address_gives_a_timely_error(nic):  # noqa: F811
-    for address, event in [("198.19.9.9", "ADDR_ERROR"), ("198.18.250.250", "UNREACHABLE")]:
-        assert event in nic.run(f"rnic run rping -c -a {address}", check=False, timeout=15)
-
-
 def test_pyverbs(nic, tmp_path):  # noqa: F811
     suite = shutil.copytree(PYVERBS_TESTS, tmp_path / "tests", ignore=shutil.ignore_patterns(
         "test_mlx5*", "test_efa*", "test_cuda*"))
@@ -98,3 +99,8 @@ def test_pyverbs(nic, tmp_path):  # noqa: F811
                                         re.S).groups())
     assert total - skipped >= 118
     assert_all_freed(nic)
+
+
+def test_a_dead_address_gives_a_timely_error(nic, call_to_nobody):  # noqa: F811
+    assert "ADDR_ERROR" in nic.run("rnic run rping -c -a 198.19.9.9", check=False)
+    assert "UNREACHABLE" in call_to_nobody.wait()

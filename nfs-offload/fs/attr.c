@@ -152,3 +152,15 @@ void attr_of_file(const struct export_folder *folder, const struct kernel_handle
 	if (inode)
 		inode_unlock(inode);
 }
+
+void attr_if_known(const struct export_folder *folder, const struct kernel_handle *file,
+		   struct fs_attr *attr)
+{
+	struct inode *inode = inode_find_locked(folder, file);
+
+	if (!inode)
+		return;
+	if (inode->attr.mode)
+		attr_of_inode(folder, inode, attr);
+	inode_unlock(inode);
+}

@@ -28,6 +28,10 @@ void inode_wrote(struct inode *inode, uint64_t end);
 void attr_of_file(const struct export_folder *folder, const struct kernel_handle *file,
 		  const struct stat *stat, struct fs_attr *attr);
 
+/* Replaces `attr` with the attributes that the file's inode has, if it has one. */
+void attr_if_known(const struct export_folder *folder, const struct kernel_handle *file,
+		   struct fs_attr *attr);
+
 /* With the lock. */
 static inline void attr_of_inode(const struct export_folder *folder, const struct inode *inode,
 				 struct fs_attr *attr)

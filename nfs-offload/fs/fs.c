@@ -9,6 +9,7 @@
 #include "nfs-offload/cache/disk.h"
 #include "nfs-offload/fs/export_table.h"
 #include "nfs-offload/fs/identity.h"
+#include "nfs-offload/fs/memo.h"
 #include "nfs-offload/fs/pass.h"
 #include "nfs-offload/fs/read.h"
 #include "nfs-offload/fs/state.h"
@@ -94,6 +95,7 @@ void fs_stop(void (*done)(void *context, int status), void *context)
 void fs_destroy(void)
 {
 	timer_cancel(&chores.timer);
+	memos_destroy();
 	passes_destroy();
 	inodes_destroy();
 	watch_stop();

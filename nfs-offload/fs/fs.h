@@ -219,6 +219,9 @@ int fs_clone(struct fs_call *call, const struct fs_handle *from, const struct fs
 
 /* Open files. */
 
+/* With `rights`: the owner may, whatever the mode, as it may read and write. For locks. */
+enum { FS_OR_OWNER = 8 };
+
 /*
  * Checks that the user may open this regular file with `rights` (FS_MAY_READ, FS_MAY_WRITE or
  * neither; execute permission allows reading, and `call->granted` counts). Sets `attr` and `hold`.

@@ -219,7 +219,7 @@ static struct inode *claim(const struct export_folder *folder, const struct kern
 	inode->attr = (struct fs_attr){ 0 };
 	inode->stream = (struct read_stream){ 0 };
 	inode->failures_told = inode->failures;
-	inode->appended = 0;
+	inode->appended = inode->listings = 0;
 	inode->has_direct_io = !folder->is_volatile;
 	inode->write_through = inode->mtime_pending = false;
 	inode_unlock(inode);

@@ -45,6 +45,8 @@ struct inode {
 	/* As clients see them, which is ahead of the disk while pages are dirty. */
 	struct fs_attr attr;
 	struct read_stream stream;
+	/* How often a folder was listed from its start, up to 2. */
+	uint8_t listings;
 
 	/* How many writes were published, how many of them reached the file, and the disk. */
 	uint64_t writes, stored_writes, synced_writes;

@@ -64,7 +64,10 @@ struct op {
 			const struct fs_span *span;
 			bool clones;
 		} copy;
-		struct fs_listing *listing;
+		struct {
+			struct fs_listing *listing;
+			struct memo *memo;
+		} list;
 		struct fs_volume *volume;
 		char *link_target;
 		unsigned int rights;

@@ -110,7 +110,8 @@ static int may_open(struct fs_call *call)
 	unsigned int rights = op_of(call)->rights;
 	int status = target_is_file(&file);
 
-	file.rights &= ~RIGHTS_OWNER;
+	if (!(rights & FS_OR_OWNER))
+		file.rights &= ~RIGHTS_OWNER;
 	if (status == 0 && rights & FS_MAY_WRITE)
 		status = target_may_write(&file, call);
 	if (status == 0 && rights & FS_MAY_READ)

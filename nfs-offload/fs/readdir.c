@@ -3,7 +3,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "dataplane/counter.h"
 #include "nfs-offload/fs/lookup.h"
+#include "nfs-offload/fs/memo.h"
+#include "nfs-offload/fs/watch.h"
+
+COUNTER(nfs_listings_remembered, "Listings answered without reading the folder again")
 
 enum {
 	/* NFSv4 reserves the cookies below this. */
@@ -11,6 +16,8 @@ enum {
 	BATCH_BYTES_MIN = 1024,
 	BATCH_BYTES_MAX = 32768,
 	TYPICAL_ENTRY_BYTES = 40,
+	/* How many entries of a folder in memory a poll core may look at in one call. */
+	BRIEF_ENTRIES_MAX = 16,
 };
 
 /* ext4 marks the end with the largest offset, and clients keep cookies in a signed number. */
@@ -24,76 +31,91 @@ static off_t offset_of(uint64_t cookie)
 	return cookie < INT64_MAX ? (off_t)cookie - COOKIE_MIN : INT64_MAX;
 }
 
-static int describe_listed(struct fs_call *call, const struct dirent64 *listed,
-			   const struct found *found)
+static bool wants_details(const struct fs_listing *listing)
+{
+	return listing->with_attrs || listing->with_handles;
+}
+
+static int describe_listed(struct fs_call *call, const char *name, struct memo_entry *listed)
 {
 	const struct target *dir = target_of(call);
-	struct kernel_handle file;
 	struct stat stat;
 	int mount_id;
 
+	listed->unwatched = true;
 	if (!(dir->rights & FS_MAY_EXECUTE))
 		return -EACCES;
 	/* Two calls by name will do for a plain entry whose inode number is the same afterwards. */
-	if (strcmp(listed->d_name, "..") == 0 ||
-	    (dir->folder->has_nested && listed->d_type != DT_REG) ||
-	    kernel_handle_at(dir->fd, listed->d_name, &file, &mount_id) ||
+	if (strcmp(name, "..") == 0 || (dir->folder->has_nested && !S_ISREG(listed->type)) ||
+	    kernel_handle_at(dir->fd, name, &listed->file, &mount_id) ||
 	    mount_id != dir->folder->mount_id ||
-	    fstatat(dir->fd, listed->d_name, &stat, AT_SYMLINK_NOFOLLOW) ||
-	    stat.st_ino != listed->d_ino)
-		return describe_entry(call, listed->d_name, true, found);
-	attr_of_file(dir->folder, &file, &stat, found->attr);
-	if (op_of(call)->listing->with_handles)
-		handle_sign(found->handle, dir->folder->id, &file);
+	    fstatat(dir->fd, name, &stat, AT_SYMLINK_NOFOLLOW) || stat.st_ino != listed->inode)
+		return describe_entry(call, name, true,
+				      &(struct found){ &listed->handle, &listed->attr, false });
+	attr_of_file(dir->folder, &listed->file, &stat, &listed->attr);
+	handle_sign(&listed->handle, dir->folder->id, &listed->file);
+	listed->unwatched = S_ISDIR(stat.st_mode) ? strcmp(name, ".") != 0 : stat.st_nlink != 1;
 	return 0;
 }
 
-/* Returns whether there is room for more. */
-static bool offer(struct fs_call *call, const struct dirent64 *listed)
+/* `status` is that of describing it, or 1 if that was not tried. Returns whether it fitted. */
+static bool emit(struct fs_call *call, const char *name, const struct memo_entry *listed,
+		 int status)
 {
-	struct fs_listing *listing = op_of(call)->listing;
-	struct fs_entry entry = { .name = { listed->d_name, strlen(listed->d_name) },
-				  .inode = listed->d_ino,
-				  .type = DTTOIF(listed->d_type),
-				  .cookie = cookie_of(listed->d_off) };
-	unsigned int dots = name_dots(entry.name);
-	struct fs_handle handle;
-	struct fs_attr attr;
+	struct fs_listing *listing = op_of(call)->list.listing;
+	struct fs_entry entry = { .name = { name, listed->name_length },
+				  .inode = listed->inode,
+				  .type = listed->type,
+				  .cookie = listed->cookie,
+				  .status = wants_details(listing) ? status : 0 };
 
-	if (dots && !listing->with_dots)
+	if (status == -ENOENT)
 		return true;
-	if (dots && target_is_root(target_of(call)))
-		entry.inode = call->attr.id.inode;
-	if (!listing->with_attrs && !listing->with_handles && entry.type)
-		return listing->emit(listing, &entry);
-	entry.status = describe_listed(call, listed, &(struct found){ &handle, &attr, false });
-	if (entry.status == -ENOENT)
-		return true;
-	if (entry.status == 0) {
-		entry.inode = attr.id.inode;
-		entry.type = attr.mode & S_IFMT;
-		entry.attr = &attr;
-		entry.handle = listing->with_handles ? &handle : NULL;
-	} else if (!listing->with_attrs && !listing->with_handles) {
-		entry.status = 0;
+	if (status == 0) {
+		entry.inode = listed->attr.id.inode;
+		entry.type = listed->attr.mode & S_IFMT;
+		entry.attr = &listed->attr;
+		entry.handle = listing->with_handles ? &listed->handle : NULL;
 	}
 	return listing->emit(listing, &entry);
+}
+
+/* Returns whether there is room for more. */
+static bool offer(struct fs_call *call, const struct dirent64 *read)
+{
+	const struct op *op = op_of(call);
+	struct memo_entry listed = { .inode = read->d_ino,
+				     .cookie = cookie_of(read->d_off),
+				     .type = DTTOIF(read->d_type),
+				     .name_length = strlen(read->d_name) };
+	unsigned int dots = name_dots((struct fs_name){ read->d_name, listed.name_length });
+	int status = 1;
+
+	if (dots && !op->list.listing->with_dots)
+		return true;
+	if (dots && target_is_root(target_of(call)))
+		listed.inode = call->attr.id.inode;
+	if (wants_details(op->list.listing) || !listed.type)
+		status = describe_listed(call, read->d_name, &listed);
+	if (op->list.memo)
+		memo_add(op->list.memo, &listed, read->d_name);
+	return emit(call, read->d_name, &listed, status);
 }
 
 static int list_from(struct fs_call *call, int fd)
 {
 	_Alignas(struct dirent64) char batch[BATCH_BYTES_MAX];
-	size_t wanted = (size_t)op_of(call)->listing->expected * TYPICAL_ENTRY_BYTES;
+	size_t wanted = (size_t)op_of(call)->list.listing->expected * TYPICAL_ENTRY_BYTES;
 	ssize_t length;
 
 	wanted = MIN(MAX(wanted, (size_t)BATCH_BYTES_MIN), sizeof(batch));
 	while ((length = getdents64(fd, batch, wanted)) > 0) {
 		for (ssize_t at = 0; at < length;) {
-			const struct dirent64 *listed = (const struct dirent64 *)&batch[at];
+			const struct dirent64 *read = (const struct dirent64 *)&batch[at];
 
-			if (!offer(call, listed))
+			if (!offer(call, read))
 				return 0;
-			at += listed->d_reclen;
+			at += read->d_reclen;
 		}
 	}
 	call->eof = length == 0;
@@ -102,24 +124,100 @@ static int list_from(struct fs_call *call, int fd)
 
 static int list(struct fs_call *call)
 {
+	const struct op *op = op_of(call);
 	const struct target *dir = target_of(call);
-	uint64_t cookie = op_of(call)->listing->cookie;
+	uint64_t cookie = op->list.listing->cookie;
 	/* A descriptor of its own, because that holds the position. */
 	int fd = openat(dir->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	if (fd < 0)
 		return errno == ENOENT ? -ESTALE : -errno;
+	if (op->list.memo && !dir->inode->watched)
+		watch_add(dir->inode, inode_read_fd(dir->inode));
 	int status = cookie && lseek(fd, offset_of(cookie), SEEK_SET) < 0 ? -ESPIPE
 									  : list_from(call, fd);
 
 	close(fd);
+	if (op->list.memo)
+		op->list.memo->eof = call->eof && !op->list.memo->full;
 	return status;
+}
+
+static int repeat(struct fs_call *call)
+{
+	struct memo *memo = op_of(call)->list.memo;
+
+	for (struct memo_entry *listed = memo->entries; listed < &memo->entries[memo->count];
+	     listed++) {
+		const char *name = &memo->names[listed->name_at];
+		int status = 0;
+
+		/* Clients' own changes are in the inodes. */
+		if (!listed->unwatched)
+			attr_if_known(target_of(call)->folder, &listed->file, &listed->attr);
+		else
+			status = describe_listed(call, name, listed);
+		if (!emit(call, name, listed, status))
+			return 0;
+	}
+	call->eof = memo->eof;
+	return 0;
+}
+
+static int keep_memo(struct fs_call *call)
+{
+	struct op *op = op_of(call);
+
+	if (op->list.memo && inode_of(call)->watched) {
+		memo_keep(op->list.memo);
+		op->list.memo = NULL;
+	}
+	return 0;
+}
+
+static void free_memo(struct fs_call *call)
+{
+	memo_free(op_of(call)->list.memo);
+}
+
+/* A walk over a tree lists each folder once, and should not pay for watching them. */
+static bool is_listed_again(struct inode *dir, uint64_t cookie)
+{
+	inode_lock(dir);
+	dir->listings += cookie == 0 && dir->listings < 2;
+	bool again = dir->listings == 2;
+
+	inode_unlock(dir);
+	return again;
+}
+
+static int list_or_repeat(struct fs_call *call)
+{
+	struct op *op = op_of(call);
+	const struct target *dir = target_of(call);
+	const struct fs_listing *listing = op->list.listing;
+	const struct memo_key key = { dir->inode,	 dir->folder->id,   listing->cookie,
+				      dir->epoch,	 call->attr.change, watch_event_count(),
+				      listing->with_dots };
+	struct memo *memo = op->list.memo = memo_take(&key);
+
+	if (!memo) {
+		if (is_listed_again(dir->inode, listing->cookie))
+			op->list.memo = memo_create(&key, listing->expected);
+		return op_block(call, list, keep_memo);
+	}
+	count(&nfs_listings_remembered);
+	if (memo->unwatched_count == 0)
+		return repeat(call) ?: keep_memo(call);
+	if (memo->unwatched_count <= BRIEF_ENTRIES_MAX)
+		return op_block_briefly(call, repeat, keep_memo);
+	return op_block(call, repeat, keep_memo);
 }
 
 static int start_readdir(struct fs_call *call)
 {
 	const struct target *dir = target_of(call);
-	uint64_t cookie = op_of(call)->listing->cookie;
+	const struct fs_listing *listing = op_of(call)->list.listing;
 
 	op_report(call);
 	call->eof = false;
@@ -127,13 +225,20 @@ static int start_readdir(struct fs_call *call)
 		return -ENOTDIR;
 	if (!(dir->rights & FS_MAY_READ))
 		return -EACCES;
-	if ((cookie && cookie < COOKIE_MIN) || cookie > INT64_MAX)
+	if ((listing->cookie && listing->cookie < COOKIE_MIN) || listing->cookie > INT64_MAX)
 		return -ESPIPE;
+	/* Other hosts may change a file system that is not local, unseen by the watcher. */
+	if (wants_details(listing) && dir->rights & FS_MAY_EXECUTE && dir->folder->is_local)
+		return list_or_repeat(call);
 	return op_block(call, list, NULL);
 }
 
 int fs_readdir(struct fs_call *call, const struct fs_handle *dir, struct fs_listing *listing)
 {
-	op_begin(call)->listing = listing;
+	struct op *op = op_begin(call);
+
+	op->list.listing = listing;
+	op->list.memo = NULL;
+	op->clean_up = free_memo;
 	return op_run(call, dir, NEED_RIGHTS | NEED_FRESH, start_readdir);
 }

@@ -7,13 +7,16 @@
 #include "dataplane/log.h"
 #include "nfs-offload/fs/attr.h"
 
-#define EVENTS (FAN_MODIFY | FAN_ATTRIB)
+#define FILE_EVENTS (FAN_MODIFY | FAN_ATTRIB)
+#define FOLDER_EVENTS                                                                              \
+	(FILE_EVENTS | FAN_EVENT_ON_CHILD | FAN_CREATE | FAN_DELETE | FAN_MOVE | FAN_ONDIR)
 
 static struct {
 	/* Held from reading an event until it has been acted on. */
 	pthread_mutex_t lock;
 	int fd;
 	pid_t pid;
+	_Atomic uint64_t events;
 } watcher = { .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .fd = -1 };
 
 void watch_start(void)
@@ -33,16 +36,28 @@ void watch_stop(void)
 	watcher.fd = -1;
 }
 
+/* With the lock. */
+static uint64_t events_of(const struct inode *inode)
+{
+	return S_ISDIR(inode->attr.mode) ? FOLDER_EVENTS : FILE_EVENTS;
+}
+
 void watch_add(struct inode *inode, int read_fd)
 {
-	if (!inode->watched && fanotify_mark(watcher.fd, FAN_MARK_ADD, EVENTS, read_fd, NULL) == 0)
+	if (inode->watched || read_fd < 0)
+		return;
+	inode_lock(inode);
+	uint64_t events = events_of(inode);
+
+	inode_unlock(inode);
+	if (fanotify_mark(watcher.fd, FAN_MARK_ADD, events, read_fd, NULL) == 0)
 		inode->watched = true;
 }
 
 void watch_remove(struct inode *inode)
 {
 	if (inode->watched)
-		fanotify_mark(watcher.fd, FAN_MARK_REMOVE, EVENTS, inode->read_fd, NULL);
+		fanotify_mark(watcher.fd, FAN_MARK_REMOVE, events_of(inode), inode->read_fd, NULL);
 	inode->watched = false;
 }
 
@@ -56,12 +71,14 @@ static void act_on(const struct fanotify_event_metadata *event, const uint8_t *i
 {
 	struct file_handle named;
 
-	if (event->mask & FAN_Q_OVERFLOW) {
+	if (event->pid == watcher.pid && !(event->mask & FAN_Q_OVERFLOW))
+		return;
+	watcher.events++;
+	/* An overflow names no file. */
+	if (event->event_len == event->metadata_len) {
 		inodes_visit_watched(NULL, changed_outside);
 		return;
 	}
-	if (event->pid == watcher.pid || event->event_len == event->metadata_len)
-		return;
 	info += offsetof(struct fanotify_event_info_fid, handle);
 	memcpy(&named, info, sizeof(named));
 
@@ -89,4 +106,9 @@ void watch_catch_up(void)
 		}
 	} while (length > (ssize_t)sizeof(events) - EVENT_BYTES_MAX);
 	pthread_mutex_unlock(&watcher.lock);
+}
+
+uint64_t watch_event_count(void)
+{
+	return watcher.events;
 }

@@ -166,6 +166,8 @@ static void an_owner_may_use_but_not_open_a_file_without_permissions(void **stat
 	assert_string_equal(text_of(&file), "mi");
 	assert_int_equal(rights_to(&file), 0);
 	assert_status(finish(fs_hold(call, &file, FS_MAY_READ)), -EACCES);
+	assert_ok(finish(fs_hold(call, &file, FS_MAY_WRITE | FS_OR_OWNER)));
+	fs_release(call->hold);
 	assert_status(set_attributes(&file, (struct fs_set){ FS_SET_UID, .uid = BOB }), -EPERM);
 }
 

@@ -214,19 +214,15 @@ static bool tally_entry(struct fs_listing *listing, const struct fs_entry *entry
 	return true;
 }
 
-static void a_listing_in_pieces_has_each_entry_once(void **state __rte_unused)
+static void list_in_pieces(uint32_t most)
 {
 	struct tally tally = { .listing = { .with_dots = true,
 					    .with_attrs = true,
 					    .with_handles = true,
 					    .emit = tally_entry } };
 
-	shell("cd data && seq 0 %d | xargs touch", LISTED_MAX - 1);
-	struct fs_handle dirty = find("7");
-
-	assert_ok(write_text(&dirty, 0, "dirty"));
 	do {
-		tally.listing.expected = tally.room = 1 + random_below(40);
+		tally.listing.expected = tally.room = most;
 		tally.listing.cookie = tally.last_cookie;
 		assert_ok(finish(fs_readdir(call, &rig.root, &tally.listing)));
 	} while (!call->eof);
@@ -240,7 +236,67 @@ static void a_listing_in_pieces_has_each_entry_once(void **state __rte_unused)
 	assert_true(call->eof && tally.room == 1);
 	tally.listing.cookie = 2;
 	assert_status(finish(fs_readdir(call, &rig.root, &tally.listing)), -ESPIPE);
-	assert_status(finish(fs_readdir(call, &dirty, &tally.listing)), -ENOTDIR);
+}
+
+static void a_listing_in_pieces_has_each_entry_once(void **state __rte_unused)
+{
+	/* Later rounds meet what earlier ones left in memory. */
+	static const uint32_t sizes[] = { 1, 7, 50, 50, 30, 200, 1000, 1000 };
+
+	shell("cd data && seq 0 %d | xargs touch", LISTED_MAX - 1);
+	struct fs_handle dirty = find("7");
+
+	assert_ok(write_text(&dirty, 0, "dirty"));
+	for (size_t i = 0; i < RTE_DIM(sizes); i++)
+		list_in_pieces(sizes[i]);
+	assert_status(finish(fs_readdir(call, &dirty, &(struct fs_listing){ 0 })), -ENOTDIR);
+}
+
+struct sizes {
+	struct fs_listing listing;
+	char of[4];
+};
+
+/* The entries are named 0 to 3. A folder shows its links. */
+static bool note_size(struct fs_listing *listing, const struct fs_entry *entry)
+{
+	container_of(listing, struct sizes, listing)->of[entry->name.bytes[0] - '0'] =
+		'0' + (S_ISDIR(entry->type) ? entry->attr->links : entry->attr->size);
+	return true;
+}
+
+static void assert_listed_sizes(const char *wanted)
+{
+	for (int round = 0; round < 3; round++) {
+		struct sizes sizes = { { .with_attrs = true, .expected = 4, .emit = note_size },
+				       "----" };
+
+		assert_ok(finish(fs_readdir(call, &rig.root, &sizes.listing)));
+		assert_true(call->eof);
+		assert_memory_equal(sizes.of, wanted, sizeof(sizes.of));
+	}
+}
+
+static void a_repeated_listing_shows_every_change(void **state __rte_unused)
+{
+	uint64_t remembered = counter_total_of("nfs_listings_remembered");
+
+	shell("touch data/0 data/1 && mkdir data/2 && ln data/1 elsewhere");
+	assert_listed_sizes("002-");
+	assert_true(counter_total_of("nfs_listings_remembered") > remembered);
+	shell("printf x >data/0");
+	assert_listed_sizes("102-");
+	shell("printf xx >elsewhere && mkdir data/2/inner");
+	assert_listed_sizes("123-");
+	shell("touch data/3");
+	assert_listed_sizes("1230");
+
+	struct fs_handle file = find("3");
+
+	assert_ok(write_text(&file, 0, "four"));
+	assert_listed_sizes("1234");
+	assert_ok(remove_entry("0", FS_REMOVE_FILE));
+	assert_listed_sizes("-234");
 }
 
 static void holes_and_copies_see_dirty_bytes(void **state __rte_unused)
@@ -322,6 +378,7 @@ int test_files(void)
 		ON_BOTH(a_held_file_outlives_its_name),
 		ON_BOTH(setattr_applies_everything_or_minds_its_guard),
 		ON_BOTH(a_listing_in_pieces_has_each_entry_once),
+		ON_BOTH(a_repeated_listing_shows_every_change),
 		ON_BOTH(holes_and_copies_see_dirty_bytes),
 		ON_DISK(only_user_xattrs_are_served),
 		IN_MEMORY(the_volume_is_described),

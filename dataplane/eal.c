@@ -24,12 +24,16 @@
 static FILE *log_stream;
 static bool verbose, started;
 static char first_complaint[256], last_complaint[256];
+static int hooked_type = -1;
+static void (*log_hook)(void);
 
 /* stdio's lock on the stream orders the callers. */
 static ssize_t take_log_line(void *cookie __rte_unused, const char *line, size_t length)
 {
 	int shown = (int)length - (length > 0 && line[length - 1] == '\n');
 
+	if (log_hook && rte_log_cur_msg_logtype() == hooked_type)
+		log_hook();
 	if (verbose)
 		fwrite(line, 1, length, stderr);
 	if (rte_log_cur_msg_loglevel() > (int)RTE_LOG_ERR)
@@ -43,6 +47,14 @@ static ssize_t take_log_line(void *cookie __rte_unused, const char *line, size_t
 const char *eal_last_complaint(void)
 {
 	return last_complaint;
+}
+
+void eal_on_log(const char *type, void (*hook)(void))
+{
+	hooked_type = rte_log_register(type);
+	log_hook = hook;
+	rte_log_set_level(hooked_type, RTE_LOG_DEBUG);
+	rte_log_set_global_level(RTE_LOG_DEBUG);
 }
 
 static const char *remedy_for(const char *complaint)

@@ -8,6 +8,8 @@ int eal_start(int count, char **arguments);
 void eal_stop(void);
 /* The last error that DPDK logged, for a message of ours; empty if none. */
 const char *eal_last_complaint(void);
+/* Calls `hook` for every line of this log type, debug lines too, on the thread that logs it. */
+void eal_on_log(const char *type, void (*hook)(void));
 
 /* What the EAL holds free on `numa_node` (-1: all), plus half the hugepages that it could add. */
 size_t eal_memory_available(int numa_node);

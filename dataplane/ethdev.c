@@ -2,90 +2,46 @@
 #include "dataplane/ethdev.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include <rte_dev.h>
-#include <rte_devargs.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
-#include <rte_kvargs.h>
 
 #include "dataplane/cores.h"
 #include "dataplane/eal.h"
 #include "dataplane/log.h"
-#include "dataplane/netlink.h"
+#include "dataplane/pause.h"
+#include "dataplane/quirks.h"
 
 enum {
-	RING_DESCRIPTORS = 1024,
-	POOL_CACHE = 256,
+	/* Many queues get shorter rings and caches, so that a port needs much the same memory. */
+	RING_DESCRIPTORS_MAX = 1024,
+	PORT_DESCRIPTORS = 4096,
+	POOL_CACHE_MAX = 256,
+	/* af_xdp fills and drains this many, whatever it is asked for. */
+	AF_XDP_DESCRIPTORS = 2048,
 	/* Frames on their way between cores, or looped back. */
 	FRAMES_IN_TRANSIT = 2048,
-	LINK_OVERHEAD = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN,
 	/* Holds the largest RoCE frame, in a size that drivers need not round down. */
 	ROCE_BUFFER_BYTES = 5 * KIB,
-	/* What af_packet and memif assume, and what af_packet keeps of it for itself. */
-	VIRTUAL_BUFFER_DEFAULT = 2048,
-	AF_PACKET_FRAME_HEADER = 66,
+	BUFFER_OVERHEAD = 512,
 };
 
-static bool driver_is(const struct ethdev *device, const char *name)
+static uint16_t ring_descriptors(const struct ethdev *device)
 {
-	return strcmp(device->port.driver_name, name) == 0;
+	if (device->kind == PORT_AF_XDP)
+		return AF_XDP_DESCRIPTORS;
+	return MIN(rte_align32prevpow2(PORT_DESCRIPTORS / device->queue_count),
+		   RING_DESCRIPTORS_MAX);
 }
 
-static int copy_value(const char *key __rte_unused, const char *value, void *copy)
+static unsigned int buffer_bytes_for(const struct port *port, const struct rte_eth_conf *settings)
 {
-	snprintf(copy, 32, "%s", value);
-	return 0;
-}
-
-static void read_argument(const struct rte_eth_dev_info *info, const char *key, char value[32])
-{
-	const struct rte_devargs *arguments = rte_dev_devargs(info->device);
-	struct rte_kvargs *list = arguments ? rte_kvargs_parse(arguments->args, NULL) : NULL;
-
-	value[0] = '\0';
-	if (list)
-		rte_kvargs_process(list, key, copy_value, value);
-	rte_kvargs_free(list);
-}
-
-static unsigned int virtual_buffer_bytes(const struct rte_eth_dev_info *info, const char *key)
-{
-	char value[32];
-
-	read_argument(info, key, value);
-	return value[0] ? strtoul(value, NULL, 10) : VIRTUAL_BUFFER_DEFAULT;
-}
-
-/* Returns the size of a receive buffer, or -1 with an error. */
-static int choose_buffer_bytes(const struct ethdev *device, const struct rte_eth_dev_info *info)
-{
-	const struct port *port = &device->port;
 	unsigned int frame = port->mtu + LINK_OVERHEAD;
-	char role[32];
+	bool chains = (settings->rxmode.offloads & RTE_ETH_RX_OFFLOAD_SCATTER) &&
+		      (settings->txmode.offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS);
 
-	/* These two drivers lose or garble, in silence, a frame that is longer than a slot. */
-	if (device->shared_ifindex) {
-		unsigned int slot = virtual_buffer_bytes(info, "framesz");
-
-		if (slot < port->mtu + RTE_ETHER_HDR_LEN + AF_PACKET_FRAME_HEADER)
-			return error_set(
-				"%s is too small for MTU %u: add blocksz=36864,framesz=9216 to "
-				"its --vdev, or lower --mtu",
-				port->device_name, port->mtu);
-		return (int)slot;
-	}
-	read_argument(info, "role", role);
-	if (driver_is(device, "net_memif") && !strstr(role, "server") &&
-	    virtual_buffer_bytes(info, "bsize") < port->mtu + RTE_ETHER_HDR_LEN)
-		return error_set(
-			"%s is too small for MTU %u: add bsize=%u to its --vdev, or lower --mtu",
-			port->device_name, port->mtu, RTE_CACHE_LINE_ROUNDUP(frame));
-
-	bool chains = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER;
-
-	return (int)RTE_ALIGN_CEIL(chains ? MIN(frame, ROCE_BUFFER_BYTES) : frame, KIB);
+	return RTE_ALIGN_CEIL(chains ? MIN(frame, ROCE_BUFFER_BYTES) : frame, KIB);
 }
 
 static void settle_pool_memory(struct rte_mempool *pool __rte_unused, void *unused __rte_unused,
@@ -95,58 +51,76 @@ static void settle_pool_memory(struct rte_mempool *pool __rte_unused, void *unus
 }
 
 static struct rte_mempool *create_pool(const struct ethdev *device, const char *kind,
-				       unsigned int per_queue, unsigned int bytes)
+				       unsigned int bytes)
 {
-	unsigned int count = device->queue_count * per_queue + FRAMES_IN_TRANSIT +
-			     (poll_core_count() + 1) * POOL_CACHE * 3 / 2;
+	unsigned int cache = poll_core_count() <= 4 ? POOL_CACHE_MAX : POOL_CACHE_MAX / 2;
+	unsigned int count = 2 * device->queue_count * ring_descriptors(device) +
+			     FRAMES_IN_TRANSIT + (poll_core_count() + 1) * cache * 3 / 2;
 	char name[RTE_MEMPOOL_NAMESIZE];
 
 	snprintf(name, sizeof(name), "%s%u", kind, device->port.number);
 
 	struct rte_mempool *pool = rte_pktmbuf_pool_create(
-		name, count, POOL_CACHE, 0, RTE_PKTMBUF_HEADROOM + bytes, device->port.numa_node);
+		name, count, cache, 0, RTE_PKTMBUF_HEADROOM + bytes, device->port.numa_node);
 
 	if (pool)
 		rte_mempool_mem_iter(pool, settle_pool_memory, NULL);
 	else
-		error_set("%s needs %u MiB for frames (%s): give the EAL more memory (hugepages, "
-			  "or -m "
-			  "with --no-huge)",
+		error_set("%s needs %zu MiB for frames (%s): give the EAL more memory "
+			  "(hugepages, or -m with --no-huge)",
 			  device->port.device_name,
-			  (unsigned int)howmany(count * (bytes + 512UL), MIB),
+			  (size_t)howmany((size_t)count * (bytes + BUFFER_OVERHEAD), MIB),
 			  rte_strerror(rte_errno));
 	return pool;
 }
 
-static struct rte_eth_conf choose_settings(struct ethdev *device,
+static uint64_t rss_fields(const struct rte_eth_dev_info *info)
+{
+	return info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP);
+}
+
+static void choose_queues(struct ethdev *device, const struct rte_eth_dev_info *info)
+{
+	unsigned int most = MIN(MIN(info->max_rx_queues, info->max_tx_queues), QUEUES_MAX);
+
+	/* The kernel spreads frames over all of these ports' queues, polled or not. */
+	if (device->kind == PORT_AF_PACKET || device->kind == PORT_AF_XDP)
+		device->queue_count = most;
+	else
+		device->queue_count = rss_fields(info) ? MIN(most, poll_core_count()) : 1;
+	for (uint16_t queue = 0; queue < device->queue_count; queue++)
+		device->queues[queue] = (struct ethdev_queue){
+			.send_lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+			.wakeup_fd = -1,
+		};
+	device->segments_max = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS
+				       ? info->tx_desc_lim.nb_mtu_seg_max ?: UINT16_MAX
+				       : 1;
+}
+
+static struct rte_eth_conf choose_settings(const struct ethdev *device,
 					   const struct rte_eth_dev_info *info)
 {
-	uint64_t rss = info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP);
-	unsigned int most = MIN(MIN(info->max_rx_queues, info->max_tx_queues), QUEUES_MAX);
+	const struct port *port = &device->port;
+	uint64_t wanted = RTE_ETH_RX_OFFLOAD_SCATTER |
+			  (port->marking.vlan ? RTE_ETH_RX_OFFLOAD_VLAN_FILTER : 0);
 	struct rte_eth_conf settings = {
 		/* Virtual ports claim 1500 whatever they carry. */
-		.rxmode.mtu = info->max_rx_pktlen > RTE_ETHER_MAX_LEN ? device->port.mtu : 0,
-		.rxmode.offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER,
+		.rxmode.mtu = info->max_rx_pktlen > RTE_ETHER_MAX_LEN ? port->mtu : 0,
+		.rxmode.offloads = info->rx_offload_capa & wanted,
 		.txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS,
 	};
 
-	/* The kernel spreads frames over all of af_packet's queues, whether we poll them or not. */
-	device->queue_count = device->shared_ifindex ? most
-			      : rss		     ? MIN(most, poll_core_count())
-						     : 1;
-	if (rss && device->queue_count > 1) {
+	if (rss_fields(info) && device->queue_count > 1) {
 		settings.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-		settings.rx_adv_conf.rss_conf.rss_hf = rss;
+		settings.rx_adv_conf.rss_conf.rss_hf = rss_fields(info);
 	}
-	device->segments_max = settings.txmode.offloads ? info->tx_desc_lim.nb_mtu_seg_max : 1;
-	if (device->segments_max == 0)
-		device->segments_max = UINT16_MAX;
 	return settings;
 }
 
 static int configure_and_start(struct ethdev *device, struct rte_eth_conf *settings)
 {
-	uint16_t id = device->id, receive = RING_DESCRIPTORS, send = RING_DESCRIPTORS;
+	uint16_t id = device->id, receive = ring_descriptors(device), send = receive;
 	unsigned int node = device->port.numa_node;
 
 	settings->intr_conf.rxq = device->has_interrupts;
@@ -163,9 +137,25 @@ static int configure_and_start(struct ethdev *device, struct rte_eth_conf *setti
 	return result == 0 ? rte_eth_dev_start(id) : result;
 }
 
-static int start(struct ethdev *device, struct rte_eth_conf *settings)
+/* An untrusted VF may refuse either. */
+static void ask_for_filters(struct ethdev *device, const struct rte_eth_conf *settings)
 {
-	device->has_interrupts = strncmp(device->port.device_name, "net_", strlen("net_")) != 0;
+	const struct port *port = &device->port;
+
+	device->hears_all_groups =
+		rte_eth_allmulticast_enable(device->id) == 0 || device->kind != PORT_HARDWARE;
+	if ((settings->rxmode.offloads & RTE_ETH_RX_OFFLOAD_VLAN_FILTER) &&
+	    rte_eth_dev_vlan_filter(device->id, port->marking.vlan, true) < 0)
+		log_event("%s refuses VLAN %u: drop --vlan and run 'ip link set PF vf N vlan %u', "
+			  "or 'ip link set PF vf N trust on'",
+			  port->device_name, port->marking.vlan, port->marking.vlan);
+}
+
+static int start(struct ethdev *device, struct rte_eth_conf *settings, struct ether_addr *mac)
+{
+	struct rte_ether_addr own;
+
+	device->has_interrupts = device->kind == PORT_HARDWARE;
 
 	int result = configure_and_start(device, settings);
 
@@ -174,28 +164,29 @@ static int start(struct ethdev *device, struct rte_eth_conf *settings)
 		device->has_interrupts = false;
 		result = configure_and_start(device, settings);
 	}
+	if (result == 0)
+		result = rte_eth_macaddr_get(device->id, &own);
 	if (result < 0)
-		return error_set(
-			"cannot start %s with MTU %u (%s; %s): check its arguments and --mtu",
-			device->port.device_name, device->port.mtu, rte_strerror(-result),
-			eal_last_complaint());
+		return error_set("cannot start %s with MTU %u (%s; %s): check its arguments and "
+				 "--mtu; a VF needs its PF up, with an MTU at least as large",
+				 device->port.device_name, device->port.mtu, rte_strerror(-result),
+				 eal_last_complaint());
+	memcpy(mac, &own, sizeof(*mac));
 	for (uint16_t queue = 0; queue < device->queue_count; queue++)
-		device->queues[queue] = (struct ethdev_queue){
-			.send_lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
-			.wakeup_fd = device->has_interrupts
-					     ? rte_eth_dev_rx_intr_ctl_q_get_fd(device->id, queue)
-					     : -1,
-		};
-	/* An untrusted VF refuses this, and then the list of groups has to do. */
-	rte_eth_allmulticast_enable(device->id);
-	return rte_eth_macaddr_get(device->id, (struct rte_ether_addr *)(void *)&device->port.mac);
+		device->queues[queue].wakeup_fd =
+			device->has_interrupts ? rte_eth_dev_rx_intr_ctl_q_get_fd(device->id, queue)
+					       : -1;
+	ask_for_filters(device, settings);
+	device->starts++;
+	device->started = true;
+	return 0;
 }
 
-static unsigned int default_mtu(const struct ethdev *device)
+static int read_info(const struct ethdev *device, struct rte_eth_dev_info *info)
 {
-	unsigned int mtu = device->shared_ifindex ? link_mtu(device->shared_ifindex) : 0;
-
-	return mtu ? MIN(mtu, LINK_MTU_MAX) : RTE_ETHER_MTU;
+	if (rte_eth_dev_info_get(device->id, info) == 0)
+		return 0;
+	return error_set("DPDK port %u does not answer: %s", device->id, eal_last_complaint());
 }
 
 int ethdev_start(struct ethdev *device)
@@ -203,32 +194,78 @@ int ethdev_start(struct ethdev *device)
 	struct port *port = &device->port;
 	struct rte_eth_dev_info info;
 
-	if (rte_eth_dev_info_get(device->id, &info) < 0)
-		return error_set("DPDK port %u does not answer: %s", device->id,
-				 eal_last_complaint());
+	if (read_info(device, &info) < 0)
+		return -1;
 	port->device_name = rte_dev_name(info.device);
 	port->driver_name = info.driver_name;
 	port->numa_node = rte_eth_dev_socket_id(device->id);
-	device->shared_ifindex = driver_is(device, "net_af_packet") ? info.if_index : 0;
+	quirks_identify(device, &info);
+	choose_queues(device, &info);
 	if (port->mtu == 0)
-		port->mtu = default_mtu(device);
+		port->mtu = quirks_default_mtu(device);
 
 	struct rte_eth_conf settings = choose_settings(device, &info);
-	int buffer_bytes = choose_buffer_bytes(device, &info);
+	int required = quirks_buffer_bytes(device, &info);
 
-	if (buffer_bytes < 0)
+	if (required < 0)
 		return -1;
-	device->frames = create_pool(device, "frames", 2 * RING_DESCRIPTORS, buffer_bytes);
+	device->frames =
+		create_pool(device, "frames",
+			    required ? (unsigned int)required : buffer_bytes_for(port, &settings));
 	if (device->frames)
-		device->small_frames =
-			create_pool(device, "small", 2 * RING_DESCRIPTORS, SMALL_FRAME_BYTES);
-	return device->small_frames ? start(device, &settings) : -1;
+		device->small_frames = create_pool(device, "small", SMALL_FRAME_BYTES);
+	if (!device->small_frames)
+		return -1;
+	quirks_start(device);
+	return start(device, &settings, &port->mac);
+}
+
+static int reset_and_start(struct ethdev *device, struct ether_addr *mac)
+{
+	struct rte_eth_dev_info info;
+
+	/* The pause lasts until a start succeeds. */
+	if (device->started)
+		ethdev_pause(device);
+	device->started = false;
+
+	int result = rte_eth_dev_reset(device->id);
+
+	/* Such a driver resets the device when it starts. */
+	if (result == -ENOTSUP)
+		result = rte_eth_dev_stop(device->id);
+	if (result < 0)
+		return error_set("cannot reset %s (%s; %s)", device->port.device_name,
+				 rte_strerror(-result), eal_last_complaint());
+	if (read_info(device, &info) < 0)
+		return -1;
+
+	struct rte_eth_conf settings = choose_settings(device, &info);
+
+	if (start(device, &settings, mac) < 0)
+		return -1;
+	ethdev_resume(device);
+	return 0;
+}
+
+int ethdev_restart(struct ethdev *device, struct ether_addr *mac)
+{
+	pthread_mutex_lock(&device->control_lock);
+
+	int result = device->frames ? reset_and_start(device, mac) : error_set("it is closed");
+
+	pthread_mutex_unlock(&device->control_lock);
+	return result;
 }
 
 void ethdev_stop(struct ethdev *device)
 {
+	pthread_mutex_lock(&device->control_lock);
 	rte_eth_dev_stop(device->id);
 	rte_eth_dev_close(device->id);
+	quirks_stop(device);
 	rte_mempool_free(device->frames);
 	rte_mempool_free(device->small_frames);
+	device->frames = NULL;
+	pthread_mutex_unlock(&device->control_lock);
 }

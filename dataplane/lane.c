@@ -3,7 +3,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 #include <rte_ethdev.h>
 #include <rte_ring.h>
@@ -11,6 +10,8 @@
 #include "dataplane/cores.h"
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
+#include "dataplane/marking.h"
+#include "dataplane/pause.h"
 #include "dataplane/timer.h"
 
 enum {
@@ -35,6 +36,8 @@ struct receive_queue {
 	struct watch wakeup;
 	struct ethdev *device;
 	uint16_t number;
+	/* Which start of the port `wakeup` is from. */
+	unsigned int start;
 };
 
 /* All that one core has. */
@@ -60,6 +63,21 @@ static void drop_frames(struct rte_mbuf **frames, unsigned int count)
 
 static _Atomic(struct station *) stations[CORES_MAX];
 static frame_receiver *receive = drop_frames;
+static _Atomic(frame_observer *) the_observer;
+
+void lanes_set_observer(frame_observer *observer)
+{
+	the_observer = observer;
+}
+
+static void observe(const struct ethdev *device, enum frame_direction direction,
+		    struct rte_mbuf *const *frames, unsigned int count)
+{
+	frame_observer *observer = atomic_load_explicit(&the_observer, memory_order_acquire);
+
+	if (unlikely(observer))
+		observer(&device->port, direction, frames, count);
+}
 
 void lanes_set_receiver(frame_receiver *receiver)
 {
@@ -82,20 +100,34 @@ static void reclaim_sent_frames(struct timer *timer)
 
 	for (struct lane *lane = station->lanes; lane < station->lanes + port_count(); lane++) {
 		pthread_mutex_lock(&lane->device->queues[lane->queue].send_lock);
-		rte_eth_tx_done_cleanup(lane->device->id, lane->queue, 0);
+		if (!ethdev_is_paused(lane->device))
+			rte_eth_tx_done_cleanup(lane->device->id, lane->queue, 0);
 		pthread_mutex_unlock(&lane->device->queues[lane->queue].send_lock);
 	}
+}
+
+static void finish_outgoing(struct lane *lane)
+{
+	const struct marking *marking = &lane->device->port.marking;
+	struct rte_mbuf **fresh = lane->outgoing.frames + lane->finished;
+	unsigned int count = lane->outgoing.count - lane->finished;
+
+	if (marking->tagged) {
+		count = marking_tag(marking, fresh, count);
+		lane->outgoing.count = lane->finished + count;
+	}
+	observe(lane->device, FRAME_SENT, fresh, count);
 }
 
 static void transmit(struct station *station, struct lane *lane)
 {
 	struct frame_queue *queue = &lane->outgoing;
+	unsigned int sent = 0;
 
+	finish_outgoing(lane);
 	pthread_mutex_lock(&lane->device->queues[lane->queue].send_lock);
-
-	unsigned int sent =
-		rte_eth_tx_burst(lane->device->id, lane->queue, queue->frames, queue->count);
-
+	if (likely(!ethdev_is_paused(lane->device)))
+		sent = rte_eth_tx_burst(lane->device->id, lane->queue, queue->frames, queue->count);
 	pthread_mutex_unlock(&lane->device->queues[lane->queue].send_lock);
 	counter_add(&port_frames_sent, sent);
 	queue->count -= sent;
@@ -110,6 +142,7 @@ static void transmit(struct station *station, struct lane *lane)
 		drop_frames(queue->frames, queue->count);
 		queue->count = 0;
 	}
+	lane->finished = queue->count;
 }
 
 static void flush_lanes(struct task *task)
@@ -190,13 +223,25 @@ static bool deliver(struct station *station, struct rte_mbuf **frames, unsigned 
 
 static bool poll_queue(struct station *station, const struct receive_queue *queue)
 {
+	struct ethdev *device = queue->device;
 	struct rte_mbuf *frames[BURST];
-	unsigned int count = rte_eth_rx_burst(queue->device->id, queue->number, frames, BURST);
 
-	for (unsigned int i = 0; i < count; i++)
-		frames[i]->port = queue->device->port.number;
+	if (!receive_queue_enter(device, queue->number))
+		return false;
+
+	unsigned int count = rte_eth_rx_burst(device->id, queue->number, frames, BURST);
+
+	receive_queue_leave(device, queue->number);
+	if (count == 0)
+		return false;
 	counter_add(&port_frames_received, count);
-	return deliver(station, frames, count);
+	observe(device, FRAME_RECEIVED, frames, count);
+	if (device->port.marking.tagged)
+		count = marking_untag(&device->port.marking, frames, count);
+	for (unsigned int i = 0; i < count; i++)
+		frames[i]->port = device->port.number;
+	deliver(station, frames, count);
+	return true;
 }
 
 static bool poll_lane(struct station *station, struct lane *lane)
@@ -213,6 +258,7 @@ static bool poll_lane(struct station *station, struct lane *lane)
 	memcpy(frames, lane->looped.frames, count * sizeof(struct rte_mbuf *));
 	lane->looped.count = 0;
 	counter_add(&port_frames_looped, count);
+	observe(lane->device, FRAME_LOOPED, frames, count);
 	return deliver(station, frames, count);
 }
 
@@ -231,38 +277,47 @@ static bool poll_station(struct poller *poller)
 	return worked;
 }
 
+static void set_queue_asleep(struct receive_queue *queue, bool asleep)
+{
+	struct ethdev *device = queue->device;
+
+	if (!receive_queue_enter(device, queue->number))
+		return;
+	/* The driver closed the old descriptor, which took it out of the core's set. */
+	if (queue->start != device->starts) {
+		queue->start = device->starts;
+		queue->wakeup.fd = device->queues[queue->number].wakeup_fd;
+		if (queue->wakeup.fd >= 0)
+			core_watch(&queue->wakeup, EPOLLIN | EPOLLET);
+	}
+	if (device->has_interrupts && asleep)
+		rte_eth_dev_rx_intr_enable(device->id, queue->number);
+	else if (device->has_interrupts)
+		rte_eth_dev_rx_intr_disable(device->id, queue->number);
+	receive_queue_leave(device, queue->number);
+}
+
 static bool set_station_asleep(struct poller *poller, bool asleep)
 {
 	struct station *station = container_of(poller, struct station, poller);
 	bool wakeable = true;
 
 	for (unsigned int i = 0; i < station->queue_count; i++) {
-		const struct receive_queue *queue = &station->queues[i];
-
-		if (queue->device->has_interrupts && asleep)
-			rte_eth_dev_rx_intr_enable(queue->device->id, queue->number);
-		else if (queue->device->has_interrupts)
-			rte_eth_dev_rx_intr_disable(queue->device->id, queue->number);
+		set_queue_asleep(&station->queues[i], asleep);
 		/* Drivers can miss an interrupt, so those only cut a nap short. */
-		wakeable &= queue->device->shared_ifindex != 0;
+		wakeable &= station->queues[i].device->kind == PORT_AF_PACKET;
 	}
 	return wakeable;
 }
 
-static void queue_woke(struct watch *watch, uint32_t events __rte_unused)
+/* Waking was all: the watch is edge-triggered, so the descriptor need not be read. */
+static void queue_woke(struct watch *watch __rte_unused, uint32_t events __rte_unused)
 {
-	if (container_of(watch, struct receive_queue, wakeup)->device->has_interrupts)
-		eventfd_read(watch->fd, &(eventfd_t){ 0 });
 }
 
 static void join_core(struct task *task)
 {
-	struct station *station = container_of(task, struct station, join);
-
-	core_add_poller(&station->poller);
-	for (unsigned int i = 0; i < station->queue_count; i++)
-		if (station->queues[i].wakeup.fd >= 0)
-			core_watch(&station->queues[i].wakeup, EPOLLIN | EPOLLET);
+	core_add_poller(&container_of(task, struct station, join)->poller);
 }
 
 static struct station *create_station(unsigned int number)
@@ -314,7 +369,7 @@ static void take_share_of_queues(struct station *station, unsigned int number)
 		for (uint16_t queue = 0; queue < device->queue_count; queue++)
 			if (dealt++ % poll_core_count() == number)
 				station->queues[station->queue_count++] = (struct receive_queue){
-					.wakeup = { device->queues[queue].wakeup_fd, queue_woke },
+					.wakeup = { -1, queue_woke },
 					.device = device,
 					.number = queue,
 				};
@@ -342,6 +397,7 @@ void lanes_stop(void)
 
 		if (!station)
 			continue;
+		timer_cancel(&station->reclaim);
 		while (rte_ring_sc_dequeue(station->handed_to_us, &frame) == 0)
 			rte_pktmbuf_free(frame);
 		for (struct lane *lane = station->lanes; lane < station->lanes + PORTS_MAX;

@@ -22,6 +22,8 @@ struct lane {
 	struct frame_queue outgoing, looped;
 	struct ethdev *device;
 	uint16_t queue;
+	/* How many of the outgoing frames have been tagged and captured. */
+	uint16_t finished;
 	/* When the port last took a frame or had none to take. */
 	uint64_t last_progress;
 };
@@ -33,6 +35,15 @@ typedef void frame_receiver(struct rte_mbuf **frames, unsigned int count);
 int lanes_start(void);
 /* Until this is called, received frames are dropped. */
 void lanes_set_receiver(frame_receiver *receiver);
+
+enum frame_direction { FRAME_RECEIVED, FRAME_SENT, FRAME_LOOPED };
+
+/* Sees frames as they are on the wire, on whichever core has them. */
+typedef void frame_observer(const struct port *port, enum frame_direction direction,
+			    struct rte_mbuf *const *frames, unsigned int count);
+
+/* NULL for none. A core may still be inside the old one for the rest of its turn. */
+void lanes_set_observer(frame_observer *observer);
 /* Gives a side core its lanes, unless it has them. Control core. Returns false if memory is out. */
 bool lanes_add_core(struct core *core);
 /* After the cores have stopped. */

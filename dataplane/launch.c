@@ -16,23 +16,22 @@
 #include "dataplane/cores.h"
 #include "dataplane/eal.h"
 #include "dataplane/lane.h"
+#include "dataplane/link.h"
 #include "dataplane/log.h"
 #include "dataplane/mirror.h"
 #include "dataplane/netdev.h"
 #include "dataplane/netlink.h"
 #include "dataplane/route.h"
 #include "dataplane/shared_interface.h"
-#include "dataplane/timer.h"
 #include "dataplane/worker.h"
 
 /* They mostly wait for the disk, so there are more of them than CPUs. */
 enum { WORKERS = 16 };
 
-#define LINK_CHECK_INTERVAL (250 * MILLISECOND)
+enum { VLAN_MAX = 4094, PRIORITY_MAX = 7, DSCP_MAX = 63 };
 
 static struct watch signals = { .fd = -1 };
 static void (*signal_handler)(int signal);
-static struct timer link_check;
 
 bool parse_size(const char *text, uint64_t *bytes)
 {
@@ -74,17 +73,49 @@ int launch_parse_address(struct launch_options *options, const char *text)
 	return 0;
 }
 
-int launch_parse_mtu(struct launch_options *options, const char *text)
+int parse_number(const char *option, const char *text, int least, int most)
 {
 	char *end;
-	unsigned long mtu = strtoul(text, &end, 10);
+	long number = strtol(text, &end, 10);
 
-	if (*end || mtu < LINK_MTU_MIN || mtu > LINK_MTU_MAX)
-		return error_set(
-			"--mtu '%s' is not a number from %d to %d: 1500 and 9000 are usual", text,
-			LINK_MTU_MIN, LINK_MTU_MAX);
-	options->mtu = mtu;
-	return 0;
+	if (end == text || *end || number < least || number > most)
+		return error_set("%s '%s' is not a number from %d to %d", option, text, least,
+				 most);
+	return (int)number;
+}
+
+int launch_parse_mtu(struct launch_options *options, const char *text)
+{
+	int mtu = parse_number("--mtu", text, LINK_MTU_MIN, LINK_MTU_MAX);
+
+	options->ports.mtu = mtu;
+	return mtu < 0 ? error_set("%s: 1500 and 9000 are usual", error_text()) : 0;
+}
+
+int launch_parse_vlan(struct launch_options *options, const char *text)
+{
+	int vlan = parse_number("--vlan", text, 1, VLAN_MAX);
+
+	options->ports.marking.tagged = true;
+	options->ports.marking.vlan = vlan;
+	return MIN(vlan, 0);
+}
+
+int launch_parse_priority(struct launch_options *options, const char *text)
+{
+	int priority = parse_number("--priority", text, 0, PRIORITY_MAX);
+
+	options->ports.marking.tagged = true;
+	options->ports.marking.priority = priority;
+	return MIN(priority, 0);
+}
+
+int launch_parse_dscp(struct launch_options *options, const char *text)
+{
+	int dscp = parse_number("--dscp", text, 0, DSCP_MAX);
+
+	options->ports.marking.dscp = dscp;
+	return MIN(dscp, 0);
 }
 
 static void read_signal(struct watch *watch, uint32_t events __rte_unused)
@@ -121,30 +152,12 @@ static int prepare_process(void)
 	return signals.fd < 0 || sodium_init() < 0 ? error_set("cannot set the process up: %m") : 0;
 }
 
-static struct port *port_named(const char *name)
-{
-	for (unsigned int i = 0; i < port_count(); i++) {
-		struct port *port = port_at(i);
-		char number[16];
-
-		snprintf(number, sizeof(number), "%u", i);
-		if (!name[0] || strcmp(name, number) == 0 || strcmp(name, port->name) == 0 ||
-		    strcasecmp(name, port->device_name) == 0)
-			return port;
-	}
-	error_set("--addr names the port '%s', which does not exist: use a number below %u, or a "
-		  "name "
-		  "such as %s or %s",
-		  name, port_count(), port_at(0)->name, port_at(0)->device_name);
-	return NULL;
-}
-
-static int open_ports(unsigned int mtu)
+static int open_ports(const struct port_settings *settings)
 {
 	uint16_t id;
 
 	RTE_ETH_FOREACH_DEV(id) {
-		struct port *port = port_open(id, mtu);
+		struct port *port = port_open(id, settings);
 
 		if (!port || netdev_create(port) < 0 || shared_interface_claim(port) < 0)
 			return -1;
@@ -162,7 +175,9 @@ static int bring_netdevs_up(const struct launch_options *options)
 	for (unsigned int i = 0; i < options->address_count; i++) {
 		struct port *port = port_named(options->addresses[i].port);
 
-		if (!port || netdev_add_address(port, &options->addresses[i].cidr) < 0)
+		if (!port)
+			return error_set("--addr: %s", error_text());
+		if (netdev_add_address(port, &options->addresses[i].cidr) < 0)
 			return -1;
 	}
 	if (mirror_start() < 0)
@@ -173,22 +188,14 @@ static int bring_netdevs_up(const struct launch_options *options)
 	return 0;
 }
 
-/* Most VFs raise no link event. */
-static void check_links(struct timer *timer)
-{
-	for (unsigned int i = 0; i < port_count(); i++)
-		port_check_link(port_at(i));
-	timer_arm(timer, LINK_CHECK_INTERVAL, check_links);
-}
-
 int launch_start(int eal_count, char **eal_arguments, const struct launch_options *options)
 {
 	if (prepare_process() < 0 || eal_start(eal_count, eal_arguments) < 0 ||
-	    cores_create(rte_lcore_count() - 1) < 0 || open_ports(options->mtu) < 0 ||
+	    cores_create(rte_lcore_count() - 1) < 0 || open_ports(&options->ports) < 0 ||
 	    bring_netdevs_up(options) < 0 || lanes_start() < 0 ||
 	    workers_start(WORKERS, port_at(0)->numa_node) < 0)
 		return -1;
-	check_links(&link_check);
+	links_watch();
 	return 0;
 }
 

@@ -1,7 +1,7 @@
 /* Brings the whole dataplane up and down, for every program that is built on it. */
 #pragma once
 
-#include "dataplane/port.h"
+#include "dataplane/ethdev.h"
 
 struct launch_address {
 	/* A port's number, netdev name or DPDK name; empty for the first port. */
@@ -10,15 +10,22 @@ struct launch_address {
 };
 
 struct launch_options {
-	/* 0: 1500, or the MTU of a kernel interface that the port shares. */
-	unsigned int mtu;
+	/* For every port. */
+	struct port_settings ports;
 	unsigned int address_count;
 	struct launch_address addresses[PORTS_MAX * PORT_ADDRESSES_MAX];
 };
 
-/* Parse the values of --addr and --mtu. They return 0, or -1 with an error. */
+/* Parse the values of --addr, --mtu, --vlan, --priority and --dscp. They return 0, or -1 with an
+ * error. */
 int launch_parse_address(struct launch_options *options, const char *text);
 int launch_parse_mtu(struct launch_options *options, const char *text);
+int launch_parse_vlan(struct launch_options *options, const char *text);
+int launch_parse_priority(struct launch_options *options, const char *text);
+int launch_parse_dscp(struct launch_options *options, const char *text);
+
+/* The decimal value of `option`, from `least` to `most`. Returns it, or -1 with an error. */
+int parse_number(const char *option, const char *text, int least, int most);
 
 /* Parses a size such as 4096, 64k or 2GiB. Returns false if it is none. */
 bool parse_size(const char *text, uint64_t *bytes);

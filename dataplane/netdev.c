@@ -13,12 +13,14 @@
 #include "dataplane/counter.h"
 #include "dataplane/lane.h"
 #include "dataplane/log.h"
+#include "dataplane/marking.h"
 #include "dataplane/netlink.h"
 
 enum { SEGMENTS_MAX = 16 };
 
 COUNTER(netdev_frames_in, "Frames passed to the kernel")
 COUNTER(netdev_frames_out, "Frames taken from the kernel")
+COUNTER(netdev_dropped_too_long, "Frames from the kernel that were longer than the port's MTU")
 COUNTER(netdev_dropped, "Frames lost between a port and the kernel")
 
 static struct tap {
@@ -53,7 +55,7 @@ static int allocate_pieces(const struct ethdev *device, struct rte_mbuf *segment
 			   struct iovec pieces[2])
 {
 	size_t room = rte_pktmbuf_data_room_size(device->frames) - RTE_PKTMBUF_HEADROOM;
-	int count = room < device->port.mtu + ETHER_HDR_LEN ? 2 : 1;
+	int count = room <= device->port.mtu + ETHER_HDR_LEN ? 2 : 1;
 
 	if (rte_pktmbuf_alloc_bulk(device->frames, segments, count) < 0)
 		return 0;
@@ -94,7 +96,15 @@ static void send_kernel_frames(struct watch *watch, uint32_t events)
 	}
 	for (struct rte_mbuf *frame;
 	     lane->outgoing.count < 2 * BURST && (frame = read_frame(tap));) {
+		if (frame->pkt_len > tap->port->mtu + ETHER_HDR_LEN) {
+			count(&netdev_dropped_too_long);
+			log_event("%s has a larger MTU than its port: use --mtu instead",
+				  tap->port->name);
+			rte_pktmbuf_free(frame);
+			return;
+		}
 		count(&netdev_frames_out);
+		marking_set_dscp(&tap->port->marking, frame);
 		lane_send(lane, frame);
 	}
 }
@@ -116,9 +126,10 @@ static void write_setting(const struct port *port, const char *family, const cha
 
 static void write_settings(const struct port *port)
 {
-	/* Else the link-local address, which neighbour discovery needs, is unusable for a second.
-	 */
+	/* Else the link-local address, which neighbour discovery needs, comes a second late. */
 	write_setting(port, "ipv6", "accept_dad", "0");
+	write_setting(port, "ipv4", "arp_notify", "1");
+	write_setting(port, "ipv6", "ndisc_notify", "1");
 	/* With several ports in one subnet, each must speak for its own addresses only. */
 	write_setting(port, "ipv4", "arp_ignore", "1");
 	write_setting(port, "ipv4", "arp_announce", "2");
@@ -140,7 +151,7 @@ int netdev_create(struct port *port)
 	port->ifindex = if_nametoindex(port->name);
 	write_settings(port);
 	/* Where the kernel reaches the wire by itself, it need not cut and checksum for us. */
-	if (ethdev_of(port)->shared_ifindex)
+	if (netdev_bypasses_port(port))
 		ioctl(fd, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6);
 	else
 		core_watch(&tap->watch, EPOLLIN);
@@ -165,6 +176,12 @@ int netdev_add_address(struct port *port, const struct cidr *cidr)
 		return error_set("cannot add %s to %s (%m): check --addr", cidr_text(cidr).text,
 				 port->name);
 	return 0;
+}
+
+void netdev_announce(struct port *port)
+{
+	ioctl(taps[port->number].watch.fd, TUNSETCARRIER, &(int){ port->link_up });
+	link_set(port->ifindex, port->mtu, &port->mac, false);
 }
 
 void netdev_destroy(struct port *port)

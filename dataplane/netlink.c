@@ -4,6 +4,9 @@
 #include <net/ethernet.h>
 #include <net/if.h>
 
+/* After the C library's, for IFF_LOWER_UP. */
+#include <linux/if.h>
+
 static struct mnl_socket *kernel;
 /* Holds the request, then each batch of answers. */
 static _Alignas(struct nlmsghdr) char buffer[32768];
@@ -77,25 +80,25 @@ bool netlink_address(const struct nlmsghdr *message, size_t header_size, uint16_
 	return bytes != NULL;
 }
 
-static int read_mtu(const struct nlmsghdr *message, void *mtu)
+static int read_state(const struct nlmsghdr *message, void *state)
 {
-	const uint32_t *value =
-		netlink_attribute(message, sizeof(struct ifinfomsg), IFLA_MTU, sizeof(*value));
+	const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
+	const uint32_t *mtu = netlink_attribute(message, sizeof(*link), IFLA_MTU, sizeof(*mtu));
 
-	if (value)
-		*(unsigned int *)mtu = *value;
+	*(struct link_state *)state =
+		(struct link_state){ mtu ? *mtu : 0, link->ifi_flags & IFF_LOWER_UP };
 	return MNL_CB_OK;
 }
 
-unsigned int link_mtu(unsigned int ifindex)
+struct link_state link_state(unsigned int ifindex)
 {
 	struct nlmsghdr *request;
 	struct ifinfomsg *link = netlink_begin(&request, RTM_GETLINK, 0, sizeof(*link));
-	unsigned int mtu = 0;
+	struct link_state state = { 0 };
 
 	link->ifi_index = (int)ifindex;
-	netlink_finish(request, read_mtu, &mtu);
-	return mtu;
+	netlink_finish(request, read_state, &state);
+	return state;
 }
 
 int link_set(unsigned int ifindex, unsigned int mtu, const void *mac, bool up)

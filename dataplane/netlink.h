@@ -19,7 +19,12 @@ const void *netlink_attribute(const struct nlmsghdr *message, size_t header_size
 bool netlink_address(const struct nlmsghdr *message, size_t header_size, uint16_t type, int family,
 		     struct in6_addr *ip);
 
-/* 0 if there is no such link. */
-unsigned int link_mtu(unsigned int ifindex);
+struct link_state {
+	unsigned int mtu;
+	bool has_carrier;
+};
+
+/* All zeros if there is no such link. */
+struct link_state link_state(unsigned int ifindex);
 /* Sets the MTU, and the MAC address if given; brings the link up if asked. */
 int link_set(unsigned int ifindex, unsigned int mtu, const void *mac, bool up);

@@ -2,12 +2,15 @@
 #include "dataplane/port.h"
 
 #include <stdio.h>
+#include <strings.h>
 
 #include <rte_ethdev.h>
 
 #include "dataplane/bytes.h"
 #include "dataplane/ethdev.h"
 #include "dataplane/log.h"
+#include "dataplane/netlink.h"
+#include "dataplane/pause.h"
 
 static struct ethdev devices[PORTS_MAX];
 static unsigned int device_count;
@@ -24,6 +27,32 @@ struct port *port_at(unsigned int number)
 	return &devices[number].port;
 }
 
+struct port *port_named(const char *name)
+{
+	for (unsigned int i = 0; i < device_count; i++) {
+		struct port *port = port_at(i);
+		char number[16];
+
+		snprintf(number, sizeof(number), "%u", i);
+		if (!name[0] || strcmp(name, number) == 0 || strcmp(name, port->name) == 0 ||
+		    strcasecmp(name, port->device_name) == 0)
+			return port;
+	}
+	error_set("there is no port '%s': use a number below %u, or a name such as %s or %s", name,
+		  device_count, port_at(0)->name, port_at(0)->device_name);
+	return NULL;
+}
+
+struct ip_text mac_text(const struct ether_addr *mac)
+{
+	const uint8_t *bytes = mac->ether_addr_octet;
+	struct ip_text out;
+
+	snprintf(out.text, sizeof(out.text), "%02x:%02x:%02x:%02x:%02x:%02x", bytes[0], bytes[1],
+		 bytes[2], bytes[3], bytes[4], bytes[5]);
+	return out;
+}
+
 uint64_t port_guid(const struct port *port)
 {
 	const uint8_t *mac = port->mac.ether_addr_octet;
@@ -32,7 +61,7 @@ uint64_t port_guid(const struct port *port)
 		(uint8_t[]){ mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5] });
 }
 
-struct port *port_open(uint16_t id, unsigned int mtu)
+struct port *port_open(uint16_t id, const struct port_settings *settings)
 {
 	if (device_count == PORTS_MAX) {
 		error_set("there are more than %d ports: name the wanted ones with -a", PORTS_MAX);
@@ -41,7 +70,13 @@ struct port *port_open(uint16_t id, unsigned int mtu)
 
 	struct ethdev *device = &devices[device_count];
 
-	*device = (struct ethdev){ .id = id, .port = { .number = device_count, .mtu = mtu } };
+	*device = (struct ethdev){
+		.port = { .number = device_count,
+			  .mtu = settings->mtu,
+			  .marking = settings->marking },
+		.id = id,
+		.control_lock = PTHREAD_MUTEX_INITIALIZER,
+	};
 	snprintf(device->port.name, sizeof(device->port.name), "rnic%u", device_count++);
 	if (ethdev_start(device) < 0)
 		return NULL;
@@ -77,17 +112,51 @@ static void tell_observers(struct port *port)
 		observer->changed(observer, port);
 }
 
+/* Returns false while a reset has the driver. */
+static bool enter_driver(struct ethdev *device)
+{
+	return pthread_mutex_trylock(&device->control_lock) == 0;
+}
+
+static void leave_driver(struct ethdev *device)
+{
+	pthread_mutex_unlock(&device->control_lock);
+}
+
 void port_check_link(struct port *port)
 {
-	struct rte_eth_link link;
+	struct ethdev *device = ethdev_of(port);
+	struct rte_eth_link link = { 0 };
 
-	if (rte_eth_link_get_nowait(ethdev_of(port)->id, &link) < 0 ||
-	    link.link_status == port->link_up)
+	if (!enter_driver(device))
+		return;
+
+	bool up = device->started && rte_eth_link_get_nowait(device->id, &link) == 0 &&
+		  link.link_status;
+
+	leave_driver(device);
+	/* af_packet and af_xdp always claim a link. */
+	if (device->kernel_ifindex && device->kind != PORT_HARDWARE)
+		up = link_state(device->kernel_ifindex).has_carrier;
+	if (up == port->link_up)
 		return;
 	port->megabits_per_second =
 		link.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : link.link_speed;
-	port->link_up = link.link_status;
+	port->link_up = up;
 	tell_observers(port);
+}
+
+bool port_read_statistics(struct port *port, struct rte_eth_stats *statistics)
+{
+	struct ethdev *device = ethdev_of(port);
+
+	if (!enter_driver(device))
+		return false;
+
+	bool read = device->started && rte_eth_stats_get(device->id, statistics) == 0;
+
+	leave_driver(device);
+	return read;
 }
 
 static struct port_address *find_address(struct port *port, const struct in6_addr *ip)
@@ -163,6 +232,29 @@ struct ether_addr multicast_mac(const struct in6_addr *group)
 	return (struct ether_addr){ { 0x33, 0x33, low[0], low[1], low[2], low[3] } };
 }
 
+/* With `groups_lock` held. */
+static void send_groups(struct ethdev *device)
+{
+	/* Only a reset keeps the driver for long, and then the list is sent after it. */
+	while (!enter_driver(device))
+		if (ethdev_is_paused(device))
+			return;
+	if (device->started &&
+	    rte_eth_dev_set_mc_addr_list(device->id, device->groups, device->group_count) < 0 &&
+	    !device->hears_all_groups)
+		log_event("%s refuses multicast addresses, which IPv6 needs: run "
+			  "'ip link set PF vf N trust on'",
+			  device->port.name);
+	leave_driver(device);
+}
+
+void port_restore_groups(struct port *port)
+{
+	pthread_mutex_lock(&groups_lock);
+	send_groups(ethdev_of(port));
+	pthread_mutex_unlock(&groups_lock);
+}
+
 void port_receive_group(struct port *port, const struct in6_addr *group)
 {
 	struct ethdev *device = ethdev_of(port);
@@ -174,7 +266,7 @@ void port_receive_group(struct port *port, const struct in6_addr *group)
 		i++;
 	if (i == device->group_count && i < MULTICAST_GROUPS_MAX) {
 		memcpy(&device->groups[device->group_count++], &mac, sizeof(mac));
-		rte_eth_dev_set_mc_addr_list(device->id, device->groups, device->group_count);
+		send_groups(device);
 	}
 	pthread_mutex_unlock(&groups_lock);
 }

@@ -13,6 +13,20 @@ struct port_address {
 	struct cidr cidr;
 };
 
+/* What a port's frames carry for the switches. */
+struct marking {
+	/* With `vlan` 0, the tag holds only the priority. */
+	bool tagged;
+	uint8_t priority, dscp;
+	uint16_t vlan;
+};
+
+/* An IP traffic class with the port's DSCP, unless it has one. The two ECN bits are kept. */
+static inline uint8_t marked_class(const struct marking *marking, uint8_t traffic_class)
+{
+	return traffic_class >> 2 ? traffic_class : traffic_class | marking->dscp << 2;
+}
+
 struct port {
 	/* 0 for the first port, and so on. */
 	unsigned int number;
@@ -24,6 +38,7 @@ struct port {
 	unsigned int ifindex;
 	_Alignas(2) struct ether_addr mac;
 	unsigned int mtu;
+	struct marking marking;
 	/* -1 if unknown. */
 	int numa_node;
 	_Atomic bool link_up;
@@ -34,6 +49,11 @@ struct port {
 
 unsigned int port_count(void);
 struct port *port_at(unsigned int number);
+
+/* By number, netdev name or DPDK name; "" is the first. Returns NULL with an error. */
+struct port *port_named(const char *name);
+
+struct ip_text mac_text(const struct ether_addr *mac);
 
 /* The EUI-64 of its MAC address, in host order. */
 uint64_t port_guid(const struct port *port);

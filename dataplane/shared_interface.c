@@ -2,12 +2,16 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <linux/ethtool.h>
 #include <linux/filter.h>
 #include <linux/if_packet.h>
 #include <linux/pkt_cls.h>
 #include <linux/pkt_sched.h>
+#include <linux/sockios.h>
 #include <linux/tc_act/tc_mirred.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "dataplane/ethdev.h"
 #include "dataplane/log.h"
@@ -20,7 +24,7 @@ struct program {
 };
 
 static struct claim {
-	bool filtered;
+	bool filtered, had_gro;
 	/* 0 if we did not change it. */
 	unsigned int old_mtu;
 } claims[PORTS_MAX];
@@ -84,9 +88,9 @@ static void put_program(struct nlmsghdr *request, const struct sock_filter *step
 	mnl_attr_put(request, TCA_BPF_OPS, count * sizeof(*steps), steps);
 }
 
-static int drop_roce(unsigned int ifindex)
+static int drop_at_ingress(unsigned int ifindex, bool only_roce)
 {
-	struct program program = sort_frames(TC_ACT_SHOT, TC_ACT_UNSPEC);
+	struct program program = sort_frames(TC_ACT_SHOT, only_roce ? TC_ACT_UNSPEC : TC_ACT_SHOT);
 	struct nlmsghdr *request = filter_request(RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_REPLACE,
 						  ifindex, TC_H_MIN_INGRESS, PRIORITY_ROCE);
 	struct nlattr *options = mnl_attr_nest_start(request, TCA_OPTIONS);
@@ -158,20 +162,23 @@ static bool is_packet_socket_on(int fd, unsigned int ifindex)
 /* The driver does not give out its sockets. It opened one per queue, in order. */
 static int take_over_sockets(struct ethdev *device)
 {
-	struct program program = sort_frames(UINT32_MAX, 0);
+	struct program program =
+		sort_frames(UINT32_MAX, netdev_bypasses_port(&device->port) ? 0 : UINT32_MAX);
 	struct sock_fprog filter = { PROGRAM_LENGTH, program.steps };
 	struct packet_mreq all_groups = {
-		(int)device->shared_ifindex, PACKET_MR_ALLMULTI, 0, { 0 }
+		(int)device->kernel_ifindex, PACKET_MR_ALLMULTI, 0, { 0 }
 	};
 	DIR *descriptors = opendir("/proc/self/fd");
 	unsigned int found = 0;
+	int yes = 1;
 
 	for (struct dirent *entry; descriptors && (entry = readdir(descriptors));) {
 		int fd = (int)strtol(entry->d_name, NULL, 10);
 
 		if (found < device->queue_count &&
-		    is_packet_socket_on(fd, device->shared_ifindex) &&
+		    is_packet_socket_on(fd, device->kernel_ifindex) &&
 		    setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) == 0 &&
+		    setsockopt(fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, &yes, sizeof(yes)) == 0 &&
 		    setsockopt(fd, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &all_groups,
 			       sizeof(all_groups)) == 0)
 			device->queues[found++].wakeup_fd = fd;
@@ -200,29 +207,66 @@ static bool has_address(unsigned int ifindex)
 	return ifindex == 0;
 }
 
+/* Merged frames would not fit the port. Returns whether it was on. */
+static bool set_gro(unsigned int ifindex, bool on)
+{
+	struct ethtool_value old = { ETHTOOL_GGRO, 0 }, new = { ETHTOOL_SGRO, on };
+	struct ifreq request = { .ifr_data = (void *)&old };
+	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if_indextoname(ifindex, request.ifr_name);
+	ioctl(fd, SIOCETHTOOL, &request);
+	request.ifr_data = (void *)&new;
+	ioctl(fd, SIOCETHTOOL, &request);
+	close(fd);
+	return old.data;
+}
+
+static int add_filters(struct port *port)
+{
+	unsigned int shared = ethdev_of(port)->kernel_ifindex;
+
+	claims[port->number].filtered = true;
+	if (take_over_sockets(ethdev_of(port)) < 0 || (add_qdisc(shared) < 0 && errno != EEXIST) ||
+	    drop_at_ingress(shared, netdev_bypasses_port(port)) < 0)
+		return -1;
+	if (!netdev_bypasses_port(port)) {
+		claims[port->number].had_gro = set_gro(shared, false);
+		return 0;
+	}
+	if (add_qdisc(port->ifindex) < 0 || redirect(shared, port->ifindex, TC_H_MIN_INGRESS) < 0)
+		return -1;
+	return redirect(port->ifindex, shared, TC_H_MIN_EGRESS);
+}
+
+static void remove_filters(unsigned int ifindex)
+{
+	remove_filter(ifindex, PRIORITY_REST);
+	remove_filter(ifindex, PRIORITY_ROCE);
+	if (!has_filters(ifindex, TC_H_MIN_INGRESS) && !has_filters(ifindex, TC_H_MIN_EGRESS))
+		change_qdisc(RTM_DELQDISC, 0, ifindex);
+}
+
 int shared_interface_claim(struct port *port)
 {
-	struct ethdev *device = ethdev_of(port);
-	struct claim *claim = &claims[port->number];
-	unsigned int shared = device->shared_ifindex, mtu = shared ? link_mtu(shared) : 0;
+	unsigned int shared = ethdev_of(port)->kernel_ifindex;
 	char name[IF_NAMESIZE] = "";
 
 	if (!shared)
 		return 0;
 	if_indextoname(shared, name);
 	if (has_address(shared))
-		return error_set(
-			"%s has an IP address, and this would cut it off: remove it, and pass "
-			"it as --addr",
-			name);
+		return error_set("%s has an IP address, and this would cut it off: remove it, and "
+				 "pass it as --addr",
+				 name);
+
+	unsigned int mtu = link_state(shared).mtu;
+
 	if (mtu < port->mtu && link_set(shared, port->mtu, NULL, false) < 0)
 		return error_set("cannot raise the MTU of %s to %u (%m): lower --mtu", name,
 				 port->mtu);
-	*claim = (struct claim){ .filtered = true, .old_mtu = mtu < port->mtu ? mtu : 0 };
-	if (take_over_sockets(device) < 0 || (add_qdisc(shared) < 0 && errno != EEXIST) ||
-	    add_qdisc(port->ifindex) < 0 || drop_roce(shared) < 0 ||
-	    redirect(shared, port->ifindex, TC_H_MIN_INGRESS) < 0 ||
-	    redirect(port->ifindex, shared, TC_H_MIN_EGRESS) < 0)
+	claims[port->number] = (struct claim){ .old_mtu = mtu < port->mtu ? mtu : 0 };
+	if (ethdev_of(port)->kind == PORT_AF_PACKET && add_filters(port) < 0)
 		return error_set("cannot filter %s (%m): the kernel needs sch_ingress, cls_bpf and "
 				 "act_mirred",
 				 name);
@@ -232,15 +276,13 @@ int shared_interface_claim(struct port *port)
 void shared_interface_release(struct port *port)
 {
 	struct claim *claim = &claims[port->number];
-	unsigned int shared = ethdev_of(port)->shared_ifindex;
+	unsigned int shared = ethdev_of(port)->kernel_ifindex;
 
-	if (!claim->filtered)
-		return;
-	remove_filter(shared, PRIORITY_REST);
-	remove_filter(shared, PRIORITY_ROCE);
-	if (!has_filters(shared, TC_H_MIN_INGRESS) && !has_filters(shared, TC_H_MIN_EGRESS))
-		change_qdisc(RTM_DELQDISC, 0, shared);
+	if (claim->filtered)
+		remove_filters(shared);
+	if (claim->had_gro)
+		set_gro(shared, true);
 	if (claim->old_mtu)
 		link_set(shared, claim->old_mtu, NULL, false);
-	claim->filtered = false;
+	*claim = (struct claim){ 0 };
 }

@@ -1,7 +1,9 @@
 /*
- * An af_packet port shares its interface with the kernel, and each frame must reach only one of
- * them. RoCE goes to the port. Traffic control joins the rest to the port's netdev inside the
- * kernel, so TCP takes no detour through DPDK.
+ * Ports whose device the kernel has an interface on too. Each frame must reach only one of the two.
+ * af_xdp and mlx5 take them all by themselves; af_packet gets copies, so it needs filters.
+ *
+ * There, RoCE goes to the port, and traffic control joins the rest to the port's netdev inside the
+ * kernel, so that TCP takes no detour through DPDK. A port that marks frames takes everything.
  *
  * The filters outlive a crash and then drop everything, as a dead NIC would. A restart replaces
  * them.

@@ -42,6 +42,9 @@ static const char usage[] =
 static const struct option known[] = {
 	{ "addr", required_argument, NULL, 'a' },
 	{ "mtu", required_argument, NULL, 'm' },
+	{ "vlan", required_argument, NULL, 'v' },
+	{ "priority", required_argument, NULL, 'r' },
+	{ "dscp", required_argument, NULL, 'd' },
 	{ "export", required_argument, NULL, 'e' },
 	{ "exports", required_argument, NULL, 'f' },
 	{ "cache", required_argument, NULL, 'c' },
@@ -102,6 +105,12 @@ static int parse_option(struct options *options, int option, const char **lines,
 		return launch_parse_address(&options->dataplane, optarg);
 	case 'm':
 		return launch_parse_mtu(&options->dataplane, optarg);
+	case 'v':
+		return launch_parse_vlan(&options->dataplane, optarg);
+	case 'r':
+		return launch_parse_priority(&options->dataplane, optarg);
+	case 'd':
+		return launch_parse_dscp(&options->dataplane, optarg);
 	case 'e':
 		lines[options->nfs.export_line_count++] = optarg;
 		return 0;

@@ -15,6 +15,7 @@ void envelope_prepare(struct envelope *envelope, const struct port *port, const 
 {
 	bool ipv6 = !ip_is_v4(&path->source);
 	uint8_t hop_limit = path->hop_limit ? path->hop_limit : HOP_LIMIT_DEFAULT;
+	uint8_t traffic_class = marked_class(&port->marking, path->traffic_class);
 	uint32_t label = path->flow_label & FLOW_LABEL_MASK;
 	uint8_t *ip = envelope->bytes + ETHER_HDR_LEN, *udp = ip + (ipv6 ? IPV6_BYTES : IPV4_BYTES);
 	size_t address_size = ip_size(&path->source);
@@ -27,13 +28,13 @@ void envelope_prepare(struct envelope *envelope, const struct port *port, const 
 	store_be16(udp, source_port(label ? label : flow));
 	store_be16(udp + 2, ROCE_UDP_PORT);
 	if (ipv6) {
-		store_be32(ip, 6U << 28 | (uint32_t)path->traffic_class << 20 | label);
+		store_be32(ip, 6U << 28 | (uint32_t)traffic_class << 20 | label);
 		ip[6] = IPPROTO_UDP;
 		ip[7] = hop_limit;
 		return;
 	}
 	ip[0] = 0x45;
-	ip[1] = path->traffic_class;
+	ip[1] = traffic_class;
 	store_be16(ip + 6, IPV4_DONT_FRAGMENT);
 	ip[8] = hop_limit;
 	ip[9] = IPPROTO_UDP;

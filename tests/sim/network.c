@@ -269,7 +269,8 @@ static int add_port(unsigned int number, unsigned int mtu)
 	TAILQ_INIT(&cable->flights);
 
 	struct port *port = port_open(
-		rte_eth_from_rings(name, &cable->to_port, 1, &cable->from_port, 1, 0), mtu);
+		rte_eth_from_rings(name, &cable->to_port, 1, &cable->from_port, 1, 0),
+		&(struct port_settings){ .mtu = mtu });
 
 	if (!port)
 		return -1;

@@ -1,0 +1,118 @@
+#include "dataplane/link.h"
+
+#include <rte_ethdev.h>
+
+#include "dataplane/counter.h"
+#include "dataplane/ethdev.h"
+#include "dataplane/log.h"
+#include "dataplane/netdev.h"
+#include "dataplane/timer.h"
+#include "dataplane/worker.h"
+
+/* Most VFs raise no link event. */
+#define CHECK_INTERVAL (250 * MILLISECOND)
+#define RETRY_DELAY (2 * SECOND)
+
+COUNTER(port_resets, "Times that a port was reset")
+COUNTER(port_link_losses, "Times that a port lost its link")
+
+static struct reset {
+	struct job job;
+	struct port *port;
+	/* Set by the driver's thread too. */
+	atomic_bool wanted;
+	bool running, failed;
+	uint64_t not_before;
+	struct ether_addr mac;
+} resets[PORTS_MAX];
+
+static struct timer next_check;
+
+static void restart(struct job *job)
+{
+	struct reset *reset = container_of(job, struct reset, job);
+	bool failed = ethdev_restart(ethdev_of(reset->port), &reset->mac) < 0;
+
+	if (failed && !reset->failed)
+		log_event("%s: %s; trying again until it works", reset->port->name, error_text());
+	reset->failed = failed;
+}
+
+static void restarted(struct job *job)
+{
+	struct reset *reset = container_of(job, struct reset, job);
+	struct port *port = reset->port;
+
+	reset->running = false;
+	if (reset->failed) {
+		reset->wanted = true;
+		reset->not_before = core_now() + RETRY_DELAY;
+		return;
+	}
+	count(&port_resets);
+	log_event("%s was reset", port->name);
+	if (memcmp(&port->mac, &reset->mac, sizeof(port->mac)) != 0)
+		log_event("%s has a new MAC address, %s", port->name, mac_text(&reset->mac).text);
+	port->mac = reset->mac;
+	port_restore_groups(port);
+	netdev_announce(port);
+}
+
+static void reset_if_wanted(struct reset *reset)
+{
+	if (reset->running || core_now() < reset->not_before ||
+	    !atomic_exchange(&reset->wanted, false))
+		return;
+	reset->running = true;
+	job_submit(&reset->job, restart, restarted);
+}
+
+int port_reset(struct port *port)
+{
+	if (ethdev_of(port)->kind != PORT_HARDWARE)
+		return error_set("%s is a virtual port, which has nothing to reset", port->name);
+	resets[port->number].wanted = true;
+	reset_if_wanted(&resets[port->number]);
+	return 0;
+}
+
+static void check_link(struct port *port)
+{
+	bool was_up = port->link_up;
+
+	port_check_link(port);
+	/* There the link is a peer process, and the next one should not wait for the kernel. */
+	if (port->link_up == was_up || ethdev_of(port)->kind >= PORT_MEMIF)
+		return;
+	counter_add(&port_link_losses, was_up);
+	log_event("%s: the link is %s", port->name, was_up ? "down" : "up");
+	netdev_announce(port);
+}
+
+static void check_ports(struct timer *timer)
+{
+	for (unsigned int i = 0; i < port_count(); i++) {
+		reset_if_wanted(&resets[i]);
+		check_link(port_at(i));
+	}
+	timer_arm(timer, CHECK_INTERVAL, check_ports);
+}
+
+static int note_reset_event(uint16_t id __rte_unused, enum rte_eth_event_type event __rte_unused,
+			    void *reset, void *unused __rte_unused)
+{
+	((struct reset *)reset)->wanted = true;
+	return 0;
+}
+
+void links_watch(void)
+{
+	for (unsigned int i = 0; i < port_count(); i++) {
+		resets[i].port = port_at(i);
+		if (ethdev_of(port_at(i))->kind == PORT_HARDWARE)
+			rte_eth_dev_callback_register(ethdev_of(port_at(i))->id,
+						      RTE_ETH_EVENT_INTR_RESET, note_reset_event,
+						      &resets[i]);
+	}
+	check_ports(&next_check);
+}

@@ -1,0 +1,16 @@
+/* What some drivers need and do not tell through the ethdev interface. For `ethdev.c`. */
+#pragma once
+
+#include <rte_ethdev.h>
+
+#include "dataplane/ethdev.h"
+
+/* Sets `kind` and `kernel_ifindex`. */
+void quirks_identify(struct ethdev *device, const struct rte_eth_dev_info *info);
+unsigned int quirks_default_mtu(const struct ethdev *device);
+/* The size that a receive buffer must have, 0 for any that holds a frame, or -1 with an error. */
+int quirks_buffer_bytes(const struct ethdev *device, const struct rte_eth_dev_info *info);
+
+/* Around the time for which the port is started. */
+void quirks_start(const struct ethdev *device);
+void quirks_stop(struct ethdev *device);

@@ -16,7 +16,7 @@ from rows import CLIENT_CPU, SERVER_CPU, Plan, Row, pinned
 LARGE, SMALL, TINY = 65536, 64, 8
 LISTS = "--post_list 32 --cq-mod 32"
 MANY_QPS = 4096
-TCP, SHARED_MEMORY = "tcp", "sm"
+TCP, SHARED = "tcp", "sm"
 ports = itertools.count(22000)
 
 
@@ -86,31 +86,27 @@ class Measurer:
         return 2 * self.ucx(transport, "tag_lat", TINY, 100e3, 1)
 
 
-def rows_of(m: Measurer, foreign: str) -> dict[str, Callable[[str], Row]]:
-    """`foreign` makes perftest use a shared file mapping, which is never adopted."""
+def rows_of(m: Measurer, foreign: str) -> dict[str, Callable[[], tuple]]:
+    """
+    The fields of each row. `foreign` makes perftest use a shared file mapping, which is
+    never adopted.
+    """
     tcp, shared, adopted = "UCX over TCP", "UCX over shared memory", "adopted memory"
     return {
-        "write-bw": lambda name: Row(name, m.gigabits("write"), "Gb/s", m.ucx_gigabits(TCP), tcp, 5),
-        "read-bw": lambda name: Row(name, m.gigabits("read"), "Gb/s", m.ucx_gigabits(TCP), tcp, 5),
-        "message-rate": lambda name: Row(name, m.messages(), "M/s", m.ucx_messages(TCP), tcp, 40),
-        "read-latency": lambda name: Row(name, m.latency(), "us", m.ucx_round_trip(TCP), tcp, 5,
-                                         lower_is_better=True),
-        "many-qps": lambda name: Row(name, m.messages(MANY_QPS), "M/s", m.messages(), "one QP", 0.7),
-        "write-bw-odd": lambda name: Row(name, m.gigabits("write", LARGE + 1), "Gb/s",
-                                         m.gigabits("write"), "65,536 bytes", 0.9),
-        "write-bw-shm": lambda name: Row(name, m.gigabits("write"), "Gb/s",
-                                         m.ucx_gigabits(SHARED_MEMORY), shared),
-        "message-rate-shm": lambda name: Row(name, m.messages(), "M/s",
-                                             m.ucx_messages(SHARED_MEMORY), shared),
-        "read-latency-shm": lambda name: Row(name, m.latency(), "us",
-                                             m.ucx_round_trip(SHARED_MEMORY), shared,
-                                             lower_is_better=True),
-        "write-bw-foreign": lambda name: Row(name, m.gigabits("write", LARGE, foreign), "Gb/s",
-                                             m.gigabits("write"), adopted),
-        "message-rate-foreign": lambda name: Row(name, m.messages(1, foreign), "M/s", m.messages(),
-                                                 adopted),
-        "read-latency-foreign": lambda name: Row(name, m.latency(foreign), "us", m.latency(),
-                                                 adopted, lower_is_better=True),
+        "write-bw": lambda: (m.gigabits("write"), "Gb/s", m.ucx_gigabits(TCP), tcp, 5),
+        "read-bw": lambda: (m.gigabits("read"), "Gb/s", m.ucx_gigabits(TCP), tcp, 5),
+        "message-rate": lambda: (m.messages(), "M/s", m.ucx_messages(TCP), tcp, 40),
+        "read-latency": lambda: (m.latency(), "us", m.ucx_round_trip(TCP), tcp, 5),
+        "many-qps": lambda: (m.messages(MANY_QPS), "M/s", m.messages(), "one QP", 0.7),
+        "write-bw-odd": lambda: (m.gigabits("write", LARGE + 1), "Gb/s", m.gigabits("write"),
+                                 "65,536 bytes", 0.9),
+        "write-bw-shm": lambda: (m.gigabits("write"), "Gb/s", m.ucx_gigabits(SHARED), shared),
+        "message-rate-shm": lambda: (m.messages(), "M/s", m.ucx_messages(SHARED), shared),
+        "read-latency-shm": lambda: (m.latency(), "us", m.ucx_round_trip(SHARED), shared),
+        "write-bw-foreign": lambda: (m.gigabits("write", LARGE, foreign), "Gb/s",
+                                     m.gigabits("write"), adopted),
+        "message-rate-foreign": lambda: (m.messages(1, foreign), "M/s", m.messages(), adopted),
+        "read-latency-foreign": lambda: (m.latency(foreign), "us", m.latency(), adopted),
     }
 
 
@@ -125,4 +121,4 @@ def measure(plan: Plan) -> Iterator[Row]:
             if plan.wants(name):
                 if not daemon.process:
                     daemon.launch()
-                yield row(name)
+                yield Row(name, *row(), lower_is_better="latency" in name)

@@ -15,7 +15,7 @@ PYVERBS_TESTS = Path("/usr/share/doc/rdma-core/tests")
 # The server's command, the client's, and what the client prints when all is well.
 PAIRS = {
     "rc_pingpong": ("ibv_rc_pingpong -g 0 -c -n 50 -p {port}", "{server} {ip}", "50 iters"),
-    "rc_pingpong_wr": ("ibv_rc_pingpong -g 0 -c -n 50 -N -e -p {port}", "{server} {ip}", "50 iters"),
+    "wr_pingpong": ("ibv_rc_pingpong -g 0 -c -n 50 -N -e -p {port}", "{server} {ip}", "50 iters"),
     "uc_pingpong": ("ibv_uc_pingpong -g 0 -c -n 50 -p {port}", "{server} {ip}", "50 iters"),
     "ud_pingpong": ("ibv_ud_pingpong -g 0 -c -n 50 -p {port}", "{server} {ip}", "50 iters"),
     "srq_pingpong": ("ibv_srq_pingpong -g 0 -c -n 50 -p {port}", "{server} {ip}", "50 iters"),

@@ -82,7 +82,7 @@ static int advance(struct rdma_cm_id *id, enum ibv_qp_state state, uint8_t respo
 		   uint8_t initiator_depth)
 {
 	struct ibv_qp_attr attributes = { .qp_state = state };
-	int mask;
+	int mask = 0;
 
 	if (rdma_init_qp_attr(id, &attributes, &mask) < 0)
 		return -errno;

@@ -81,10 +81,10 @@ static inline struct send_entry *add_entry(struct qp *qp, enum ibv_wr_opcode opc
 
 	if (opcode > IBV_WR_SEND_WITH_INV || !(qp->opcodes >> opcode & 1))
 		fail_batch(qp, -EINVAL);
-	if (!entry)
+	if (!entry || qp->batch_status < 0) {
 		fail_batch(qp, -ENOMEM);
-	if (qp->batch_status < 0)
 		return NULL;
+	}
 	qp->batch_size++;
 	entry->opcode = opcode;
 	entry->flags = (flags & SEND_FLAGS) | qp->implied_flags;

@@ -126,13 +126,28 @@ struct page *slab_page(const struct slab *slab, size_t number)
 	return (struct page *)(slab->descriptors + number * slab->descriptor_size);
 }
 
-uint64_t page_iova(const struct page *page)
+static uint64_t *iova_entry(const struct page *page)
 {
 	const struct slab *slab = page->slab;
 
-	if (!slab->iovas)
-		return (uintptr_t)page->bytes;
-	return slab->iovas[((const uint8_t *)page - slab->descriptors) / slab->descriptor_size];
+	return &slab->iovas[((const uint8_t *)page - slab->descriptors) / slab->descriptor_size];
+}
+
+uint64_t page_iova(const struct page *page)
+{
+	return page->slab->iovas ? *iova_entry(page) : (uintptr_t)page->bytes;
+}
+
+void page_trade(struct page *page, void **bytes, uint64_t *iova)
+{
+	void *old_bytes = page->bytes;
+	uint64_t old_iova = page_iova(page);
+
+	page->bytes = *bytes;
+	if (page->slab->iovas)
+		*iova_entry(page) = *iova;
+	*bytes = old_bytes;
+	*iova = old_iova;
 }
 
 static void add_chunk(struct slab *slab, uint8_t *chunk, size_t bytes, size_t *added)

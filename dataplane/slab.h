@@ -39,6 +39,12 @@ struct page *slab_page(const struct slab *slab, size_t number);
 uint64_t page_iova(const struct page *page);
 
 /*
+ * Swaps the memory of a page that nobody else knows for an aligned page of the EAL's, which must
+ * last as long as the slab. So must the slab's memory as long as its new user.
+ */
+void page_trade(struct page *page, void **bytes, uint64_t *iova);
+
+/*
  * Takes `count` pages or none, each with one reference, undefined bytes and no CRC. Any thread.
  * Other cores may hold back a few free pages, never more than an eighth of the slab in all.
  */
@@ -56,6 +62,12 @@ static inline void page_put(struct page *page)
 {
 	if (atomic_fetch_sub_explicit(&page->references, 1, memory_order_acq_rel) == 1)
 		page_free(page);
+}
+
+static inline void page_keep_crc(struct page *page, uint32_t crc)
+{
+	atomic_store_explicit(&page->crc, crc, memory_order_relaxed);
+	atomic_store_explicit(&page->crc_known, true, memory_order_release);
 }
 
 /* Whoever changes the bytes of a page that the transport filled or sent calls this. */

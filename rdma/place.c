@@ -61,21 +61,17 @@ static void copy_in_order(uint8_t *to, const uint8_t *from, uint32_t length)
 	__atomic_store_n(&to[length - 1], from[length - 1], __ATOMIC_RELEASE);
 }
 
-static void fill_page(const struct buffer *piece, const uint8_t *from, const uint32_t *crc)
+static void fill_page(const struct buffer *piece, const uint8_t *from)
 {
-	struct page *page = piece_page(piece);
-	bool whole = crc && piece->length == PAGE_BYTES;
-
 	memcpy(piece_bytes(piece), from, piece->length);
-	if (whole)
-		atomic_store_explicit(&page->crc, *crc, memory_order_relaxed);
-	atomic_store_explicit(&page->crc_known, whole, memory_order_release);
+	page_forget_crc(piece_page(piece));
 	counter_add(&rdma_page_bytes_placed, piece->length);
 }
 
-bool place_with_crc(const struct qp *qp, const struct buffer *to, uint32_t offset,
-		    const uint8_t *from, uint32_t length, const uint32_t *crc)
+bool place_bytes(const struct qp *qp, const struct buffer *to, uint32_t offset, const void *bytes,
+		 uint32_t length)
 {
+	const uint8_t *from = bytes;
 	struct buffer piece;
 
 	for (uint32_t done = 0; done < length; done += piece.length) {
@@ -85,18 +81,12 @@ bool place_with_crc(const struct qp *qp, const struct buffer *to, uint32_t offse
 		if (piece.kind == BUFFER_BYTES)
 			copy_in_order(piece_bytes(&piece), from + done, piece.length);
 		else if (piece.kind == BUFFER_PAGES)
-			fill_page(&piece, from + done, crc);
+			fill_page(&piece, from + done);
 		else if (!piece.foreign->write(piece.foreign, piece.offset, from + done,
 					       piece.length))
 			return false;
 	}
 	return true;
-}
-
-bool place_bytes(const struct qp *qp, const struct buffer *to, uint32_t offset, const void *from,
-		 uint32_t length)
-{
-	return place_with_crc(qp, to, offset, from, length, NULL);
 }
 
 bool fetch_bytes(const struct qp *qp, void *to, const struct buffer *from, uint32_t offset,

@@ -28,8 +28,5 @@ static inline uint8_t *piece_bytes(const struct buffer *piece)
 /* The range must lie within the buffer. These return false on a bad key or a fault. */
 bool place_bytes(const struct qp *qp, const struct buffer *to, uint32_t offset, const void *from,
 		 uint32_t length);
-/* For a payload with a known `crc`, which a page that is filled whole keeps. */
-bool place_with_crc(const struct qp *qp, const struct buffer *to, uint32_t offset,
-		    const uint8_t *from, uint32_t length, const uint32_t *crc);
 bool fetch_bytes(const struct qp *qp, void *to, const struct buffer *from, uint32_t offset,
 		 uint32_t length);

@@ -54,7 +54,7 @@ struct wr {
 			uint32_t source_qpn;
 			/* IBV_WC_GRH, IBV_WC_WITH_IMM, IBV_WC_WITH_INV. */
 			unsigned int flags;
-			bool solicited;
+			bool solicited, ipv6;
 		} received;
 	};
 	/* The wire's. */

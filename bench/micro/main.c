@@ -88,14 +88,12 @@ static void icrc_kept_page(uint64_t iterations)
 
 static void place(uint64_t iterations)
 {
-	const struct buffer to = buffer_of_pages(pages, 0, PAGES * PAGE_BYTES);
 	struct packet packet;
 
 	for (uint64_t i = 0; i < iterations; i++)
 		if (packet_parse(payload_of(i) - HEADER_BYTES,
 				 HEADER_BYTES + PAGE_BYTES + ICRC_BYTES, &packet) != PACKET_ROCE ||
-		    !packet_verify(&packet) ||
-		    !place_payload(NULL, &to, i % PAGES * PAGE_BYTES, &packet))
+		    !packet_verify_into_page(&packet, pages[i % PAGES]))
 			abort();
 }
 

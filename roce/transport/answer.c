@@ -150,13 +150,16 @@ void answer_again(struct transport *self, const struct packet *packet)
 			continue;
 		if (!answer->atomic)
 			aim_read(&again, packet);
-		if (packets_for(self, again.length) >
-		    (uint32_t)psn_distance(answer->end_psn, packet->psn))
+
+		int32_t left_out = psn_distance(answer->end_psn, packet->psn) -
+				   (int32_t)packets_for(self, again.length);
+
+		if (left_out < 0)
 			return;
 		again.psn = packet->psn;
 		again.started = false;
 		again.pending = again.repeated = true;
-		*answer = again;
+		*(left_out > 0 ? &responder->patch : answer) = again;
 		if (age > responder->answer_count - responder->answer_next)
 			responder->answer_next = responder->answer_count - age;
 		schedule(self);
@@ -164,16 +167,16 @@ void answer_again(struct transport *self, const struct packet *packet)
 	}
 }
 
-static enum transmit_result send_response(const struct transport *self, struct lane *lane,
+static enum transmit_result send_response(struct transport *self, struct lane *lane,
 					  struct outgoing *packet, uint8_t syndrome)
 {
 	packet->qpn = self->peer_qpn;
 	store_be32(packet->extensions.bytes,
 		   (uint32_t)syndrome << 24 | (self->responder.message_count & PSN_MASK));
-	return transmit(lane, &self->qp, &self->envelope, self->path.route, packet);
+	return send_to_peer(self, lane, packet);
 }
 
-static enum transmit_result send_part(const struct transport *self, struct lane *lane,
+static enum transmit_result send_part(struct transport *self, struct lane *lane,
 				      struct answer *answer)
 {
 	static const uint8_t opcodes[] = { OP_READ_RESPONSE_MIDDLE, OP_READ_RESPONSE_FIRST,
@@ -239,17 +242,32 @@ static enum turn_end send_acknowledgement(struct transport *self, struct lane *l
 	return TURN_IDLE;
 }
 
+static void send_congestion_notice(struct transport *self, struct lane *lane)
+{
+	struct outgoing packet = { .opcode = OP_CONGESTION_NOTICE,
+				   .qpn = self->peer_qpn | BTH_CONGESTED };
+
+	self->responder.notice_due = false;
+	send_to_peer(self, lane, &packet);
+}
+
+static struct answer *next_answer(struct responder *responder)
+{
+	if (unlikely(responder->patch.pending))
+		return &responder->patch;
+	for (; responder->answer_next != responder->answer_count; responder->answer_next++)
+		if (answer_at(responder, responder->answer_next)->pending)
+			return answer_at(responder, responder->answer_next);
+	return NULL;
+}
+
 enum turn_end answers_send(struct transport *self, struct lane *lane, unsigned int quota)
 {
 	struct responder *responder = &self->responder;
 
-	while (responder->answer_next != responder->answer_count) {
-		struct answer *answer = answer_at(responder, responder->answer_next);
-
-		if (!answer->pending) {
-			responder->answer_next++;
-			continue;
-		}
+	if (unlikely(responder->notice_due))
+		send_congestion_notice(self, lane);
+	for (struct answer *answer; (answer = next_answer(responder));) {
 		if (quota-- == 0)
 			return TURN_USED_UP;
 

@@ -22,6 +22,8 @@ static int set_peer(struct transport *self, struct path path, uint32_t peer_qpn)
 		return -EADDRINUSE;
 	}
 	path_close(&old);
+	if (self->service == SERVICE_RC)
+		path.traffic_class = (path.traffic_class & ~ECN_CONGESTED) | ECN_CAPABLE;
 	envelope_prepare(&self->envelope, self->qp.port, &path, self->qp.qpn ^ peer_qpn);
 	return 0;
 }

@@ -12,6 +12,7 @@ static void advance(struct transport *self, uint32_t count)
 	struct requester *requester = &self->requester;
 
 	requester->unacknowledged = psn_add(requester->unacknowledged, count);
+	requester->repairs = 0;
 	/* We may have gone back for nothing. */
 	if (psn_distance(requester->next, requester->unacknowledged) < 0)
 		requester->next = requester->unacknowledged;
@@ -39,7 +40,7 @@ static bool acknowledge_before(struct transport *self, uint32_t end)
 
 		advance(self, MIN(left, covered));
 		if (covered >= left)
-			requester_complete(self, IBV_WC_SUCCESS);
+			requester_finish(self, IBV_WC_SUCCESS);
 	}
 	return self->qp.state != IBV_QPS_ERR;
 }
@@ -73,26 +74,92 @@ static void take_result(struct transport *self, const struct packet *packet)
 	}
 	advance(self, 1);
 	if (last || !placed)
-		requester_complete(self, placed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR);
+		requester_finish(self, placed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR);
 }
 
-static void take_refusal(struct transport *self, const struct packet *packet, uint8_t syndrome)
+static void take_refusal(struct transport *self, uint8_t syndrome)
 {
 	if ((syndrome & SYNDROME_KIND_MASK) == SYNDROME_KIND_RNR) {
 		count(&roce_rnr_naks_received);
 		recovery_note_not_ready(self, syndrome & ~SYNDROME_KIND_MASK);
 	} else if (syndrome == SYNDROME_SEQUENCE_ERROR) {
 		count(&roce_naks_received);
-		recovery_note_gap(self, packet->psn);
+		recovery_note_gap(self, wr_reads(self->requester.oldest)
+						? psns_left(self, self->requester.oldest)
+						: 1);
 	} else if (syndrome == SYNDROME_INVALID_REQUEST) {
-		requester_complete(self, IBV_WC_REM_INV_REQ_ERR);
+		requester_finish(self, IBV_WC_REM_INV_REQ_ERR);
 	} else if (syndrome == SYNDROME_ACCESS_ERROR) {
-		requester_complete(self, IBV_WC_REM_ACCESS_ERR);
+		requester_finish(self, IBV_WC_REM_ACCESS_ERR);
 	} else if (syndrome == SYNDROME_OPERATION_ERROR) {
-		requester_complete(self, IBV_WC_REM_OP_ERR);
+		requester_finish(self, IBV_WC_REM_OP_ERR);
 	} else {
 		count(&roce_dropped_unasked_response);
 	}
+}
+
+static uint8_t syndrome_of(const struct packet *packet)
+{
+	return packet->traits & HAS_AETH ? packet->extensions[0] : SYNDROME_ACK;
+}
+
+static bool is_positive(const struct packet *packet)
+{
+	return (syndrome_of(packet) & SYNDROME_KIND_MASK) == SYNDROME_KIND_ACK;
+}
+
+struct page *completer_page_for(const struct transport *self, const struct packet *packet)
+{
+	const struct requester *requester = &self->requester;
+	const struct wr *wr = requester->oldest;
+
+	if (packet->payload_length != PAGE_BYTES || packet->psn != requester->unacknowledged ||
+	    packet->psn == requester->highest || wr->local.kind != BUFFER_PAGES ||
+	    !is_positive(packet))
+		return NULL;
+
+	uint32_t offset = (uint32_t)psn_distance(packet->psn, wr->first_psn) << self->mtu_shift;
+
+	if (!matches(self, wr, packet, offset) || wr->local.offset % PAGE_BYTES != 0)
+		return NULL;
+	return wr->local.pages[(wr->local.offset + offset) / PAGE_BYTES];
+}
+
+/* Returns false if an earlier response has to come first. */
+static bool take_response(struct transport *self, const struct packet *packet)
+{
+	bool has_result = packet->traits & (IS_READ | IS_ATOMIC);
+
+	/* Every response acknowledges all before it, and a plain ACK its own PSN too. */
+	if (!acknowledge_before(self, psn_add(packet->psn, is_positive(packet) && !has_result)))
+		return false;
+	if (has_result && is_positive(packet))
+		take_result(self, packet);
+	return true;
+}
+
+static void take_held_responses(struct transport *self)
+{
+	struct holding *holding = &self->requester.early_responses;
+
+	for (const struct packet *held;
+	     (held = holding_first(holding, self->requester.unacknowledged)) &&
+	     take_response(self, held);)
+		holding_drop(holding, held);
+}
+
+/* The oldest request is a Read or atomic, and a later response has come. */
+static void note_missing_responses(struct transport *self)
+{
+	struct requester *requester = &self->requester;
+	const struct packet *held =
+		holding_first(&requester->early_responses, requester->unacknowledged);
+	uint32_t missing = psns_left(self, requester->oldest);
+
+	if (held && (held->traits & IS_READ))
+		missing =
+			MIN(missing, (uint32_t)psn_distance(held->psn, requester->unacknowledged));
+	recovery_note_gap(self, missing);
 }
 
 void completer_receive(struct transport *self, const struct packet *packet)
@@ -106,22 +173,22 @@ void completer_receive(struct transport *self, const struct packet *packet)
 		return;
 	}
 
-	uint8_t syndrome = packet->traits & HAS_AETH ? packet->extensions[0] : SYNDROME_ACK;
-	bool positive = (syndrome & SYNDROME_KIND_MASK) == SYNDROME_KIND_ACK;
-	bool has_result = packet->traits & (IS_READ | IS_ATOMIC);
-	/* Every response acknowledges all before it, and a plain ACK its own PSN too. */
-	bool in_order = acknowledge_before(self, psn_add(packet->psn, positive && !has_result));
+	bool in_order = take_response(self, packet);
 
-	if (in_order && positive && has_result)
-		take_result(self, packet);
+	if (unlikely(requester->early_responses.count > 0) && in_order && is_positive(packet))
+		take_held_responses(self);
 	if (unlikely(self->qp.state == IBV_QPS_ERR))
 		return;
+	if (unlikely(!in_order) && is_positive(packet))
+		holding_keep(&requester->early_responses, packet, requester->unacknowledged);
 	if (requester->unacknowledged != before)
 		recovery_note_progress(self, psn_distance(requester->unacknowledged, before));
-	if (unlikely(!in_order))
-		recovery_note_gap(self, packet->psn);
-	else if (unlikely(!positive))
-		take_refusal(self, packet, syndrome);
+	if (unlikely(in_order && !is_positive(packet)))
+		take_refusal(self, syndrome_of(packet));
+	else if (unlikely(!in_order || requester->early_responses.count > 0))
+		note_missing_responses(self);
+	else if (unlikely(self->recovery.recovering) && packet->opcode == OP_ACKNOWLEDGE)
+		recovery_note_no_gap(self);
 	if (requester->current || self->qp.draining)
 		schedule(self);
 }

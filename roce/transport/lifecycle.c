@@ -8,6 +8,12 @@ static_assert(PATH_MTU_OVERHEAD == IPV6_BYTES + UDP_BYTES + sizeof(struct bth) +
 					   sizeof(struct reth) + sizeof(uint32_t) + ICRC_BYTES,
 	      "the longest headers on a full payload");
 
+static void clear_held_packets(struct transport *self)
+{
+	holding_clear(&self->requester.early_responses);
+	holding_clear(&self->responder.early_requests);
+}
+
 static void reset(struct qp *base)
 {
 	struct transport *self = transport_of(base);
@@ -18,6 +24,7 @@ static void reset(struct qp *base)
 	table_release_peer(self);
 	path_close(&self->path);
 	free(self->responder.answers);
+	clear_held_packets(self);
 	*self = (struct transport){
 		.qp = qp,
 		.service = qp.type == IBV_QPT_RC   ? SERVICE_RC
@@ -40,6 +47,7 @@ void transport_flush(struct transport *self)
 {
 	timer_cancel(&self->recovery.timer);
 	table_release_peer(self);
+	clear_held_packets(self);
 	if (self->responder.receive)
 		responder_complete(self, IBV_WC_WR_FLUSH_ERR);
 	while (self->requester.oldest)

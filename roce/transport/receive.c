@@ -17,21 +17,30 @@ COUNTER(roce_dropped_wrong_pkey, "Packets of another partition")
 COUNTER(roce_dropped_bad_icrc, "Packets with a wrong ICRC")
 COUNTER(roce_dropped_no_qp, "Packets for a QP that does not exist or does not receive")
 COUNTER(roce_dropped_wrong_peer, "Packets whose addresses or service were not their QP's")
+COUNTER(roce_congestion_notices, "Congestion notices received")
 COUNTER(roce_frames_gathered, "Received frames that came in several buffers and were joined")
 
 static management_receiver *to_management;
 
-static bool is_intact(struct packet *packet)
+/* The QP whose finished requests wait for the end of its run of responses. */
+static __thread struct transport *responding;
+
+static bool counted(bool intact)
 {
-	if (likely(packet_verify(packet)))
-		return true;
-	count(&roce_dropped_bad_icrc);
-	return false;
+	if (unlikely(!intact))
+		count(&roce_dropped_bad_icrc);
+	return intact;
+}
+
+static bool is_intact(const struct packet *packet)
+{
+	return counted(packet_verify(packet));
 }
 
 static bool is_from_peer(const struct transport *self, const struct packet *packet)
 {
-	if ((packet->opcode & SERVICE_MASK) != self->service)
+	if ((packet->traits & IS_NOTICE ? SERVICE_RC : packet->opcode & SERVICE_MASK) !=
+	    self->service)
 		return false;
 	if (self->service == SERVICE_UD)
 		return true;
@@ -42,21 +51,57 @@ static bool is_from_peer(const struct transport *self, const struct packet *pack
 	       ip_equal(&destination, &self->path.source);
 }
 
-static void to_qp(struct transport *self, struct packet *packet)
+static bool admits(struct transport *self, struct packet *packet)
 {
 	if (unlikely(!self || self->qp.wire != &roce_qps || self->qp.qpn != packet->qpn ||
-		     self->qp.state < IBV_QPS_RTR || self->qp.state > IBV_QPS_SQD))
+		     self->qp.state < IBV_QPS_RTR || self->qp.state > IBV_QPS_SQD)) {
 		count(&roce_dropped_no_qp);
-	else if (unlikely(!is_from_peer(self, packet)))
+		return false;
+	}
+	if (unlikely(!is_from_peer(self, packet))) {
 		count(&roce_dropped_wrong_peer);
-	else if (unlikely(!is_intact(packet)))
+		return false;
+	}
+
+	struct page *page = packet->traits & IS_RESPONSE ? completer_page_for(self, packet) : NULL;
+
+	if (!page)
+		return is_intact(packet);
+	/* Nobody looks at the page before its Read completes, so it is filled while it is checked.
+	 */
+	self->requester.streamed_pages = true;
+	return counted(packet_verify_into_page(packet, page));
+}
+
+static void end_responses(void)
+{
+	if (responding)
+		requester_hand_back(responding);
+	responding = NULL;
+}
+
+static void to_qp(struct transport *self, struct packet *packet)
+{
+	if (self != responding || !(packet->traits & IS_RESPONSE))
+		end_responses();
+	if (unlikely(!admits(self, packet)))
 		return;
-	else if (packet->traits & IS_RESPONSE)
+	if (unlikely(packet_met_congestion(packet)) && self->service == SERVICE_RC &&
+	    congestion_note_mark(&self->congestion)) {
+		self->responder.notice_due = true;
+		schedule(self);
+	}
+	if (packet->traits & IS_RESPONSE) {
+		responding = self;
 		completer_receive(self, packet);
-	else if (self->service == SERVICE_UD)
+	} else if (unlikely(packet->traits & IS_NOTICE)) {
+		count(&roce_congestion_notices);
+		congestion_note_notice(&self->congestion, self->qp.port->megabits_per_second);
+	} else if (self->service == SERVICE_UD) {
 		datagram_receive(self, packet);
-	else
+	} else {
 		responder_receive(self, packet);
+	}
 }
 
 /* Returns the core that the packet is for, or NULL once it is dealt with. */
@@ -77,6 +122,7 @@ static struct core *dispatch(unsigned int port, struct packet *packet)
 	} else if (core_self() != control_core()) {
 		return control_core();
 	} else if (is_intact(packet)) {
+		end_responses();
 		to_management(port_at(port), packet);
 	}
 	return NULL;
@@ -132,6 +178,7 @@ static void receive_burst(struct rte_mbuf **frames, unsigned int frame_count)
 		else
 			receive_chain(frame);
 	}
+	end_responses();
 }
 
 void receive_start(management_receiver *receiver)

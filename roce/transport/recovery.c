@@ -1,9 +1,12 @@
 /*
- * Go-back-N on ordinary, lossy Ethernet.
+ * Loss recovery on ordinary Ethernet, within standard RoCEv2.
+ *
+ * A gap is first repaired by itself, which is enough for a peer that keeps what came after it. If
+ * the next packet turns out to be missing too, all from there on is sent again (go-back-N).
  *
  * The QP's own timeout and retry count only say when to give up. Sending again starts much sooner,
- * from the measured round trip (RFC 6298), and a window that halves on loss (RFC 5681) keeps
- * senders from flooding a shared queue.
+ * from the measured round trip (RFC 6298). A window that shrinks on loss (RFC 5681) keeps senders
+ * from flooding a shared queue: a little for one lost packet, by half for a run of them.
  */
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
@@ -47,21 +50,37 @@ static uint64_t longest_timeout(const struct transport *self)
 	return patience(self) ? MIN(patience(self), TIMEOUT_MAX) : TIMEOUT_MAX;
 }
 
+static void start_timing(struct recovery *recovery, uint32_t psn)
+{
+	recovery->timed_psn = psn;
+	recovery->timed_since = core_now();
+}
+
+static void note_resent(struct transport *self, uint32_t end)
+{
+	struct recovery *recovery = &self->recovery;
+
+	if (!recovery->recovering)
+		recovery->recovery_end = self->requester.highest;
+	recovery->recovering = true;
+	recovery->resent_end = end;
+	recovery->resent_at = core_now();
+	schedule(self);
+}
+
 static void go_back(struct transport *self)
 {
 	self->requester.next = self->requester.unacknowledged;
 	self->requester.current = self->requester.oldest;
-	self->recovery.timed_since = 0;
-	schedule(self);
+	self->requester.repairs = 0;
+	self->recovery.recovering = false;
+	note_resent(self, self->requester.highest);
 }
 
-static void shrink_window(struct transport *self)
+static void shrink_window(struct recovery *recovery, uint32_t divisor)
 {
-	struct recovery *recovery = &self->recovery;
-	uint32_t in_flight = psn_distance(self->requester.highest, self->requester.unacknowledged);
-
-	recovery->window = recovery->threshold =
-		MAX(MIN(recovery->window, 2 * in_flight) / 2, WINDOW_MIN);
+	recovery->window = MAX(recovery->window - howmany(recovery->window, divisor), WINDOW_MIN);
+	recovery->threshold = recovery->window;
 	recovery->growth = 0;
 	recovery->lossy = true;
 }
@@ -72,7 +91,7 @@ static void give_up(struct transport *self, enum ibv_wc_status status)
 	log_event("QP %#x gives up on %s, which %s", self->qp.qpn,
 		  ip_text(&self->path.destination).text,
 		  status == IBV_WC_RETRY_EXC_ERR ? "does not answer" : "has no receive posted");
-	requester_complete(self, status);
+	requester_finish(self, status);
 }
 
 static void timer_fired(struct timer *timer);
@@ -94,15 +113,17 @@ static void time_out(struct transport *self)
 	recovery->waited += recovery->timeout;
 	if (limit && recovery->waited >= limit * (self->attributes.retry_cnt + 1)) {
 		give_up(self, IBV_WC_RETRY_EXC_ERR);
+		requester_hand_back(self);
 		return;
 	}
 	if (recovery->waited >= SUSPECT_ROUTE_TIME)
 		route_refresh(self->path.route);
+	if (!recovery->round_trip)
+		start_timing(recovery, self->requester.unacknowledged);
 	/* A peer that was only late soon has the window back. */
 	recovery->threshold = MAX(recovery->threshold, recovery->window);
 	recovery->window = WINDOW_MIN;
 	recovery->timeout = MIN(2 * recovery->timeout, longest_timeout(self));
-	recovery->recovering = false;
 	go_back(self);
 	wait_for(recovery, recovery->timeout);
 }
@@ -146,26 +167,34 @@ void recovery_note_sent(struct transport *self, const struct outgoing *packet)
 		return;
 	if (packet->psn == self->requester.unacknowledged)
 		wait_for(recovery, recovery->timeout);
-	if (packet->ack_requested && !recovery->timed_since) {
-		recovery->timed_psn = packet->psn;
-		recovery->timed_since = core_now();
-	}
+	if (packet->ack_requested && !recovery->timed_since)
+		start_timing(recovery, packet->psn);
 }
 
-static void measure_round_trip(struct transport *self)
+/*
+ * A packet that timed out gives too long a sample. Leaving those out, as TCP does, would starve
+ * a QP that starts on a full queue, so each sample's weight is bounded instead.
+ */
+static void measure_round_trip(struct recovery *recovery)
 {
-	struct recovery *recovery = &self->recovery;
 	uint64_t sample = core_now() - recovery->timed_since;
-	uint64_t mean = recovery->round_trip ? recovery->round_trip : sample;
-	uint64_t error = MAX(mean, sample) - MIN(mean, sample);
-	uint64_t least = recovery->window < WINDOW_MAX && recovery->lossy ? TIMEOUT_MIN_WHEN_LOSSY
-									  : TIMEOUT_MIN;
+	uint64_t mean = recovery->round_trip ? MIN(recovery->round_trip, 4 * sample) : sample;
 
-	recovery->round_trip = (7 * mean + sample) / 8;
-	recovery->round_trip_variation = (3 * recovery->round_trip_variation + error) / 4;
-	recovery->timeout = 2 * recovery->round_trip + 4 * recovery->round_trip_variation;
-	recovery->timeout = MIN(MAX(recovery->timeout, least), longest_timeout(self));
+	sample = MIN(sample, 4 * mean);
+	recovery->round_trip = (7 * mean + sample) / 8 + 1;
+	recovery->round_trip_variation =
+		(3 * recovery->round_trip_variation + MAX(mean, sample) - MIN(mean, sample)) / 4;
 	recovery->timed_since = 0;
+}
+
+static uint64_t usual_timeout(const struct transport *self)
+{
+	const struct recovery *recovery = &self->recovery;
+	bool lossy = recovery->lossy && recovery->window < WINDOW_MAX;
+	uint64_t timeout = 2 * recovery->round_trip + 4 * recovery->round_trip_variation;
+
+	return MIN(MAX(timeout, lossy ? TIMEOUT_MIN_WHEN_LOSSY : TIMEOUT_MIN),
+		   longest_timeout(self));
 }
 
 static void grow_window(struct recovery *recovery, uint32_t acknowledged)
@@ -187,11 +216,15 @@ void recovery_note_progress(struct transport *self, uint32_t acknowledged)
 
 	if (recovery->timed_since &&
 	    psn_distance(self->requester.unacknowledged, recovery->timed_psn) > 0)
-		measure_round_trip(self);
+		measure_round_trip(recovery);
+	recovery->timeout = usual_timeout(self);
 	grow_window(recovery, acknowledged);
 	recovery->waited = 0;
 	recovery->rnr_retries = 0;
-	recovery->recovering = false;
+	if (unlikely(recovery->recovering) &&
+	    psn_distance(self->requester.unacknowledged, recovery->resent_end) >= 0)
+		recovery->recovering =
+			psn_distance(self->requester.unacknowledged, recovery->recovery_end) < 0;
 	/* The RNR NAK was an old one, and a later try has been taken. */
 	if (unlikely(recovery->paused)) {
 		recovery->paused = false;
@@ -201,18 +234,33 @@ void recovery_note_progress(struct transport *self, uint32_t acknowledged)
 		wait_for(recovery, recovery->timeout);
 }
 
-void recovery_note_gap(struct transport *self, uint32_t psn)
+void recovery_note_gap(struct transport *self, uint32_t count)
 {
 	struct recovery *recovery = &self->recovery;
-	/* Rising PSNs are the tail of what we already went back for; a fall is a new attempt. */
-	bool known = recovery->recovering && psn_distance(psn, recovery->last_stray_psn) > 0;
+	uint32_t first = self->requester.unacknowledged;
+	int32_t past_resent = recovery->recovering ? psn_distance(first, recovery->resent_end) : 1;
 
-	recovery->last_stray_psn = psn;
-	if (known || recovery->paused)
+	/* What we sent again may still be on its way. */
+	if (recovery->paused ||
+	    (past_resent < 0 && core_now() - recovery->resent_at < recovery->timeout / 2))
 		return;
-	recovery->recovering = true;
-	shrink_window(self);
-	go_back(self);
+	start_timing(recovery, first);
+	if (past_resent == 0) {
+		shrink_window(recovery, 2);
+		go_back(self);
+		return;
+	}
+	if (!recovery->recovering)
+		shrink_window(recovery, 8);
+	self->requester.repairs = count;
+	note_resent(self, past_resent < 0 ? recovery->resent_end : psn_add(first, count));
+}
+
+void recovery_note_no_gap(struct transport *self)
+{
+	/* It has the repair and nothing after it, so it keeps nothing after a gap. */
+	if (self->requester.unacknowledged == self->recovery.resent_end)
+		recovery_note_gap(self, 1);
 }
 
 void recovery_note_not_ready(struct transport *self, uint8_t delay_code)

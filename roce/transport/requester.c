@@ -1,6 +1,7 @@
 /* Turns posted work into request packets (IBTA 9.7, 9.8). */
 #include "dataplane/counter.h"
 #include "roce/transport/transport.h"
+#include "roce/wire/icrc.h"
 
 /* Within a long message, so that the window keeps moving. */
 enum { ACK_INTERVAL = 16 };
@@ -80,7 +81,7 @@ void requester_probe(struct qp *qp)
 	requester_post(qp, &self->probe);
 }
 
-void requester_complete(struct transport *self, enum ibv_wc_status status)
+void requester_finish(struct transport *self, enum ibv_wc_status status)
 {
 	struct requester *requester = &self->requester;
 	struct wr *wr = requester->oldest;
@@ -91,13 +92,30 @@ void requester_complete(struct transport *self, enum ibv_wc_status status)
 	if (requester->current == wr)
 		requester->current = wr->next;
 	requester->reads_in_flight -= wr_reads(wr) && wr->psn_count > 0;
+	if (requester->finished_count++ == 0)
+		requester->finished = wr;
 	wr->status = status;
 	if (unlikely(status != IBV_WC_SUCCESS))
 		qp_fail(&self->qp);
-	if (likely(wr != &self->probe))
-		self->qp.ops->sent(&self->qp, wr);
-	else
-		self->probing = false;
+}
+
+void requester_hand_back(struct transport *self)
+{
+	struct requester *requester = &self->requester;
+
+	/* This waits for memory, which is why it is worth doing once for many requests. */
+	if (requester->streamed_pages)
+		icrc_finish_page_copies();
+	requester->streamed_pages = false;
+	for (; requester->finished_count > 0; requester->finished_count--) {
+		struct wr *wr = requester->finished;
+
+		requester->finished = wr->next;
+		if (likely(wr != &self->probe))
+			self->qp.ops->sent(&self->qp, wr);
+		else
+			self->probing = false;
+	}
 }
 
 /* Gives a request its PSNs, unless it has to wait. */
@@ -147,24 +165,25 @@ static void write_extensions(const struct transport *self, const struct wr *wr,
 			   wr->immediate);
 }
 
-/* Describes the packet at the next PSN, and returns how many PSNs it takes. */
-static uint32_t describe_packet(const struct transport *self, const struct wr *wr,
-				struct outgoing *packet)
+/* Describes the packet at `psn`, and returns how many PSNs it takes. */
+static inline uint32_t describe_packet(const struct transport *self, const struct wr *wr,
+				       uint32_t psn, struct outgoing *packet)
 {
 	const struct requester *requester = &self->requester;
-	uint32_t index = psn_distance(requester->next, wr->first_psn);
-	uint32_t in_flight = psn_distance(requester->next, requester->unacknowledged);
+	uint32_t index = psn_distance(psn, wr->first_psn);
+	uint32_t in_flight = psn_distance(psn, requester->unacknowledged);
 	bool reads = wr_reads(wr);
 	bool starts = reads || index == 0, ends = reads || index == wr->psn_count - 1;
 
 	packet->opcode = self->service | verbs[wr->opcode].opcodes[starts | ends << 1];
 	packet->solicited = ends && (wr->flags & IBV_SEND_SOLICITED);
 	packet->ack_requested =
-		self->service == SERVICE_RC &&
-		(ends || (index + 1) % ACK_INTERVAL == 0 || in_flight + 1 >= self->recovery.window);
-	packet->repeated = requester->next != requester->highest;
+		self->service == SERVICE_RC && (ends || (index + 1) % ACK_INTERVAL == 0 ||
+						in_flight + ACK_INTERVAL >= self->recovery.window ||
+						congestion_paces(&self->congestion));
+	packet->repeated = psn != requester->highest;
 	packet->qpn = self->peer_qpn;
-	packet->psn = requester->next;
+	packet->psn = psn;
 	packet->payload = &wr->local;
 	packet->offset = index << self->mtu_shift;
 	packet->length = reads ? 0 : MIN(self->mtu, wr->local.length - packet->offset);
@@ -185,11 +204,10 @@ static enum transmit_result send_packet(struct transport *self, struct lane *lan
 {
 	struct requester *requester = &self->requester;
 	struct outgoing packet;
-	uint32_t psn_count = describe_packet(self, wr, &packet);
+	uint32_t psn_count = describe_packet(self, wr, requester->next, &packet);
 	enum transmit_result result =
-		self->service == SERVICE_UD
-			? send_datagram(self, lane, wr->datagram.path, &packet)
-			: transmit(lane, &self->qp, &self->envelope, self->path.route, &packet);
+		self->service == SERVICE_UD ? send_datagram(self, lane, wr->datagram.path, &packet)
+					    : send_to_peer(self, lane, &packet);
 
 	if (unlikely(result != TRANSMIT_DONE))
 		return result;
@@ -213,14 +231,39 @@ static enum transmit_result send_packet(struct transport *self, struct lane *lan
 	return result;
 }
 
+/* Sends the oldest unacknowledged packet again, or asks for just the responses that are missing. */
+static enum transmit_result repair(struct transport *self, struct lane *lane)
+{
+	struct requester *requester = &self->requester;
+	struct outgoing packet;
+
+	if (describe_packet(self, requester->oldest, requester->unacknowledged, &packet) >
+	    requester->repairs)
+		packet.extensions.reth.length = htobe32(requester->repairs << self->mtu_shift);
+	packet.ack_requested = true;
+
+	/* A fault shows again when the timer goes back to this packet. */
+	enum transmit_result result = send_to_peer(self, lane, &packet);
+
+	if (result != TRANSMIT_LATER)
+		requester->repairs = 0;
+	counter_add(&roce_packets_resent, result == TRANSMIT_DONE);
+	return result;
+}
+
 static bool may_send(const struct transport *self)
 {
 	const struct requester *requester = &self->requester;
+	const struct wr *oldest = requester->oldest;
+	/* Else a Read as long as the window would leave the peer idle until it had all arrived. */
+	bool second_read = requester->reads_in_flight == 1 && wr_reads(oldest) &&
+			   requester->current == oldest->next;
 
 	return (self->qp.state == IBV_QPS_RTS || self->qp.state == IBV_QPS_SQD) &&
 	       !self->recovery.paused &&
-	       (uint32_t)psn_distance(requester->next, requester->unacknowledged) <
-		       self->recovery.window;
+	       ((uint32_t)psn_distance(requester->next, requester->unacknowledged) <
+			self->recovery.window ||
+		(second_read && wr_reads(requester->current)));
 }
 
 static void report_if_drained(struct transport *self)
@@ -240,6 +283,8 @@ enum turn_end requester_send(struct transport *self, struct lane *lane, unsigned
 
 	if (unlikely(self->qp.draining))
 		report_if_drained(self);
+	if (unlikely(requester->repairs > 0) && repair(self, lane) == TRANSMIT_LATER)
+		return TURN_STALLED;
 	for (struct wr *wr; (wr = requester->current) && may_send(self); quota--) {
 		if (quota == 0)
 			return TURN_USED_UP;

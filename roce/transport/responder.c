@@ -3,7 +3,7 @@
 #include "roce/transport/transport.h"
 
 COUNTER(roce_duplicate_requests, "Request packets that had already been executed")
-COUNTER(roce_dropped_out_of_order, "Request packets that came after a gap")
+COUNTER(roce_requests_out_of_order, "Request packets that came after a gap")
 COUNTER(roce_receives_not_ready, "Messages that found no receive posted")
 COUNTER(roce_requests_refused, "Requests refused as invalid or for lack of rights")
 
@@ -31,6 +31,7 @@ void responder_deliver(struct transport *self, const struct packet *packet,
 			     (packet->traits & HAS_INVALIDATE ? IBV_WC_WITH_INV : 0) |
 			     (datagram ? IBV_WC_GRH : 0);
 	wr->received.solicited = packet->solicited;
+	wr->received.ipv6 = packet->ipv6;
 	responder_complete(self, IBV_WC_SUCCESS);
 }
 
@@ -159,7 +160,6 @@ static void note_gap(struct transport *self, uint32_t psn)
 {
 	struct responder *responder = &self->responder;
 
-	count(&roce_dropped_out_of_order);
 	/* A PSN that falls means that the peer went back and the first packet was lost again. */
 	if (!responder->gap_reported || psn_distance(psn, responder->last_stray_psn) < 0)
 		make_due(self, SYNDROME_SEQUENCE_ERROR);
@@ -176,21 +176,10 @@ static void note_duplicate(struct transport *self, const struct packet *packet)
 		make_due(self, SYNDROME_ACK);
 }
 
-static void receive_reliably(struct transport *self, const struct packet *packet)
+/* Returns whether the packet was taken. */
+static bool take_expected(struct transport *self, const struct packet *packet)
 {
 	struct responder *responder = &self->responder;
-	int32_t distance = psn_distance(packet->psn, responder->expected);
-
-	if (unlikely(responder->refusing))
-		return;
-	if (unlikely(distance != 0)) {
-		if (distance > 0)
-			note_gap(self, packet->psn);
-		else
-			note_duplicate(self, packet);
-		return;
-	}
-
 	enum syndrome outcome = execute(self, packet);
 
 	if (likely(outcome == SYNDROME_ACK)) {
@@ -206,6 +195,43 @@ static void receive_reliably(struct transport *self, const struct packet *packet
 		make_due(self, SYNDROME_KIND_RNR | self->attributes.min_rnr_timer);
 	} else if (outcome != SYNDROME_KIND_ACK) {
 		responder_refuse(self, outcome);
+	}
+	return outcome == SYNDROME_ACK && self->qp.state != IBV_QPS_ERR;
+}
+
+static void take_held_requests(struct transport *self)
+{
+	struct responder *responder = &self->responder;
+	struct holding *holding = &responder->early_requests;
+	bool going = true;
+
+	for (const struct packet *held;
+	     going && (held = holding_first(holding, responder->expected));) {
+		if (held->psn != responder->expected) {
+			note_gap(self, held->psn);
+			return;
+		}
+		going = take_expected(self, held);
+		holding_drop(holding, held);
+	}
+}
+
+static void receive_reliably(struct transport *self, const struct packet *packet)
+{
+	struct responder *responder = &self->responder;
+	int32_t distance = psn_distance(packet->psn, responder->expected);
+
+	if (unlikely(responder->refusing))
+		return;
+	if (likely(distance == 0)) {
+		if (take_expected(self, packet) && unlikely(responder->early_requests.count > 0))
+			take_held_requests(self);
+	} else if (distance > 0) {
+		count(&roce_requests_out_of_order);
+		holding_keep(&responder->early_requests, packet, responder->expected);
+		note_gap(self, packet->psn);
+	} else {
+		note_duplicate(self, packet);
 	}
 }
 

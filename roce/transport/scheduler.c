@@ -27,6 +27,12 @@ static void stall_over(struct timer *timer)
 	schedule(container_of(timer, struct transport, stall));
 }
 
+static uint64_t stall_time(const struct transport *self)
+{
+	return self->congestion.next_send > core_now() ? self->congestion.next_send - core_now()
+						       : STALL_TIME;
+}
+
 static void take_turn(struct transport *self, struct lane *lane)
 {
 	if (unlikely(atomic_load_explicit(&self->displaced, memory_order_relaxed)))
@@ -41,7 +47,7 @@ static void take_turn(struct transport *self, struct lane *lane)
 	enum turn_end requests = requester_send(self, lane, QUOTA);
 
 	if (answers == TURN_STALLED || requests == TURN_STALLED)
-		timer_arm(&self->stall, STALL_TIME, stall_over);
+		timer_arm(&self->stall, stall_time(self), stall_over);
 	else if (answers == TURN_USED_UP || requests == TURN_USED_UP)
 		schedule(self);
 }

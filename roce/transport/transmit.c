@@ -50,16 +50,34 @@ static uint8_t *write_headers(struct frame *frame, const struct envelope *envelo
 	return start + frame->header_bytes;
 }
 
+static void write_trailer(uint8_t *trailer, uint32_t pad, uint32_t crc)
+{
+	if (pad) {
+		memset(trailer, 0, sizeof(uint32_t));
+		crc = icrc_extend(crc, trailer, pad);
+	}
+	icrc_store(trailer + pad, crc);
+}
+
 static bool finish_by_copy(const struct frame *frame, uint8_t *payload, const struct qp *qp,
 			   const struct outgoing *packet)
 {
-	uint8_t *trailer = payload + packet->length + frame->pad;
+	uint32_t crc = icrc_start(frame->ip, payload - frame->ip);
+	struct buffer piece;
 
-	if (!fetch_bytes(qp, payload, packet->payload, packet->offset, packet->length))
-		return false;
-	if (frame->pad)
-		memset(payload + packet->length, 0, sizeof(uint32_t));
-	icrc_store(trailer, icrc_start(frame->ip, trailer - frame->ip));
+	for (uint32_t done = 0; done < packet->length; done += piece.length) {
+		if (!buffer_piece(qp, packet->payload, packet->offset + done, packet->length - done,
+				  0, &piece))
+			return false;
+		if (likely(piece.kind != BUFFER_FOREIGN))
+			crc = icrc_kernels.copy(crc, payload + done, piece_bytes(&piece),
+						piece.length);
+		else if (fetch_bytes(qp, payload + done, &piece, 0, piece.length))
+			crc = icrc_extend(crc, payload + done, piece.length);
+		else
+			return false;
+	}
+	write_trailer(payload + packet->length, frame->pad, crc);
 	frame->head->data_len = frame->head->pkt_len;
 	return true;
 }
@@ -71,8 +89,7 @@ static uint32_t page_crc(struct page *page)
 
 	uint32_t crc = icrc_extend(0, page->bytes, PAGE_BYTES);
 
-	atomic_store_explicit(&page->crc, crc, memory_order_relaxed);
-	atomic_store_explicit(&page->crc_known, true, memory_order_release);
+	page_keep_crc(page, crc);
 	return crc;
 }
 
@@ -118,11 +135,7 @@ static void finish_by_chain(const struct frame *frame, const struct buffer *piec
 	}
 	last = last->next = *segments;
 	last->data_len = frame->pad + ICRC_BYTES;
-
-	uint8_t *trailer = rte_pktmbuf_mtod(last, uint8_t *);
-
-	memset(trailer, 0, sizeof(uint32_t));
-	icrc_store(trailer + frame->pad, frame->pad ? icrc_extend(crc, trailer, frame->pad) : crc);
+	write_trailer(rte_pktmbuf_mtod(last, uint8_t *), frame->pad, crc);
 }
 
 /* Returns how many pieces the payload has, or 0 if it is better copied. */

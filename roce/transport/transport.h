@@ -5,13 +5,15 @@
  *   responder.c  for requests, datagram.c for UD, or completer.c for acknowledgements.
  *   scheduler.c  gives each QP with something to send its turn, in
  *   answer.c     for acknowledgements and Read responses, and requester.c for posted work.
- *   recovery.c   decides when to send again and how much may be in flight.
+ *   recovery.c   decides what to send again and how much may be in flight, congestion.c how fast.
  */
 #pragma once
 
 #include "dataplane/timer.h"
 #include "rdma/place.h"
 #include "rdma/request.h"
+#include "roce/transport/congestion.h"
+#include "roce/transport/holding.h"
 #include "roce/transport/transmit.h"
 #include "roce/wire/packet.h"
 
@@ -22,6 +24,13 @@ struct requester {
 	uint32_t unacknowledged, next, highest;
 	/* Reads and atomics that were sent and are not complete. */
 	uint32_t reads_in_flight;
+	/* How many PSNs from `unacknowledged` on are to be sent again, out of turn. */
+	uint32_t repairs;
+	/* Complete requests that are not handed back yet. */
+	uint32_t finished_count;
+	struct wr *finished;
+	bool streamed_pages;
+	struct holding early_responses;
 };
 
 struct recovery {
@@ -35,11 +44,13 @@ struct recovery {
 	uint64_t deadline, timeout, waited;
 	/* Until `deadline`, after an RNR NAK. */
 	bool paused;
-	/* We went back, and what the peer sent before it knew may still arrive. */
-	bool recovering;
-	bool lossy;
+	/* Until all that was in flight at a loss is acknowledged; and ever since the first loss. */
+	bool recovering, lossy;
 	uint8_t rnr_retries;
-	uint32_t last_stray_psn;
+	uint32_t recovery_end;
+	/* What is before this was sent again, at that time. */
+	uint32_t resent_end;
+	uint64_t resent_at;
 	struct timer timer;
 };
 
@@ -64,16 +75,18 @@ struct responder {
 	bool gap_reported;
 	/* A fatal NAK is due, and then the error state. */
 	bool refusing;
-	bool heard;
+	bool heard, notice_due;
+	struct holding early_requests;
 	uint32_t last_stray_psn;
 	/* The message in progress. */
 	struct wr *receive;
 	uint32_t offset, write_length, write_key;
 	uint64_t write_address;
-	/* A ring, made on first use. Those from `answer_next` up to `answer_count` may be pending.
-	 */
+	/* A ring, made on first use. From `answer_next` to `answer_count` they may be pending. */
 	struct answer *answers;
 	uint32_t answer_mask, answer_next, answer_count;
+	/* Part of a Read that the peer asked for again. It goes first. */
+	struct answer patch;
 };
 
 struct transport {
@@ -92,8 +105,9 @@ struct transport {
 	struct envelope envelope;
 	struct path path;
 	struct recovery recovery;
+	struct congestion congestion;
 
-	/* Waits for a next hop or a free frame. */
+	/* Waits for a next hop, a free frame or the pacing. */
 	struct timer stall;
 	bool claimed, in_group, probing;
 	LIST_ENTRY(transport) claim_link;
@@ -116,8 +130,18 @@ static inline uint32_t packets_for(const struct transport *self, uint32_t length
 static inline bool place_payload(const struct qp *qp, const struct buffer *to, uint32_t offset,
 				 const struct packet *packet)
 {
-	return place_with_crc(qp, to, offset, packet->payload, packet->payload_length,
-			      &packet->payload_crc);
+	return packet->placed ||
+	       place_bytes(qp, to, offset, packet->payload, packet->payload_length);
+}
+
+/* To the peer, unless the pacing holds the payload back. */
+static inline enum transmit_result send_to_peer(struct transport *self, struct lane *lane,
+						const struct outgoing *packet)
+{
+	if (unlikely(congestion_paces(&self->congestion)) && packet->length > 0 &&
+	    !congestion_admits(&self->congestion, packet->length))
+		return TRANSMIT_LATER;
+	return transmit(lane, &self->qp, &self->envelope, self->path.route, packet);
 }
 
 /* Why a QP stopped sending in its turn. */
@@ -139,18 +163,31 @@ void requester_post(struct qp *qp, struct wr *wr);
 /* Sends an empty Write that completes in silence. */
 void requester_probe(struct qp *qp);
 enum turn_end requester_send(struct transport *self, struct lane *lane, unsigned int quota);
-/* Hands the oldest request back. Any status but success fails the QP. */
-void requester_complete(struct transport *self, enum ibv_wc_status status);
+/* Ends the oldest request. Any status but success fails the QP. */
+void requester_finish(struct transport *self, enum ibv_wc_status status);
+/* Hands the finished requests back. Nothing may be posted between the two. */
+void requester_hand_back(struct transport *self);
+
+static inline void requester_complete(struct transport *self, enum ibv_wc_status status)
+{
+	requester_finish(self, status);
+	requester_hand_back(self);
+}
 
 /* completer.c */
+/* The slab page that this packet fills whole if it is intact, or NULL. */
+struct page *completer_page_for(const struct transport *self, const struct packet *packet);
+/* Only finishes requests. */
 void completer_receive(struct transport *self, const struct packet *packet);
 
 /* recovery.c */
 void recovery_start(struct transport *self);
 void recovery_note_sent(struct transport *self, const struct outgoing *packet);
 void recovery_note_progress(struct transport *self, uint32_t acknowledged);
-/* The peer misses the oldest unacknowledged packet, or we miss its response. */
-void recovery_note_gap(struct transport *self, uint32_t psn);
+/* `count` PSNs from the oldest unacknowledged one on are missing, at the peer or here. */
+void recovery_note_gap(struct transport *self, uint32_t count);
+/* The peer has answered, and has not reported a gap. */
+void recovery_note_no_gap(struct transport *self);
 void recovery_note_not_ready(struct transport *self, uint8_t delay_code);
 /* After a move to another core. */
 void recovery_resume(struct transport *self);

@@ -16,6 +16,10 @@ enum {
 	EXTENSIONS_MAX = 28,
 	PAYLOAD_MAX = 4096,
 
+	/* The low bits of the traffic class (RFC 3168). */
+	ECN_CAPABLE = 2,
+	ECN_CONGESTED = 3,
+
 	PSN_MASK = 0xffffff,
 	PKEY_DEFAULT = 0xffff,
 	PKEY_FULL_MEMBER = 0x8000,
@@ -31,6 +35,8 @@ struct bth {
 } __attribute__((packed));
 
 enum { BTH_SOLICITED = 0x80, BTH_MIGRATED = 0x40, BTH_PAD_SHIFT = 4, BTH_VERSION_MASK = 0x0f };
+/* The BECN bit, which shares a word with the QPN. */
+#define BTH_CONGESTED UINT32_C(0x40000000)
 #define BTH_ACK_REQUEST UINT32_C(0x80000000)
 
 /* RDMA Extended Transport Header. */
@@ -100,6 +106,9 @@ enum opcode {
 	OP_FETCH_ADD,
 	OP_SEND_LAST_INVALIDATE = 0x16,
 	OP_SEND_ONLY_INVALIDATE,
+
+	/* Of no service (A17.9.3). */
+	OP_CONGESTION_NOTICE = 0x81,
 };
 
 enum trait {
@@ -116,6 +125,7 @@ enum trait {
 	/* Either is the last four bytes of the extension headers. */
 	HAS_IMMEDIATE = 1 << 9,
 	HAS_INVALIDATE = 1 << 10,
+	IS_NOTICE = 1 << 11,
 };
 
 struct operation {

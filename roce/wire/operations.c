@@ -40,6 +40,8 @@ const struct operation operations[UINT8_MAX + 1] = {
 	[OP_ACKNOWLEDGE]          = { IS_RESPONSE | ONLY | HAS_AETH, AETH },
 	[OP_ATOMIC_ACKNOWLEDGE]   = { IS_RESPONSE | IS_ATOMIC | ONLY | HAS_AETH, AETH + 8 },
 
+	[OP_CONGESTION_NOTICE]    = { IS_NOTICE, 16 },
+
 	SENDS_AND_WRITES(SERVICE_UC),
 
 	[SERVICE_UD + OP_SEND_ONLY]           = { SEND | ONLY, DETH },

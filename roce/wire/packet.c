@@ -1,9 +1,13 @@
 #include "roce/wire/packet.h"
 
+#include "dataplane/counter.h"
 #include "dataplane/ethdev.h"
 #include "roce/wire/icrc.h"
 
 enum { IPV4_FRAGMENT_OFFSET = 0x1fff, IPV4_MORE_FRAGMENTS = 0x2000 };
+
+COUNTER(rdma_page_bytes_placed, "Payload bytes copied into slab pages")
+COUNTER(roce_page_bytes_flipped, "Payload bytes that became slab pages without a copy")
 
 /* Finds the UDP header and what the IP header says that its datagram's length is. */
 static enum packet_verdict find_udp(const uint8_t *frame, size_t length, const uint8_t **udp,
@@ -63,6 +67,9 @@ enum packet_verdict packet_parse(const uint8_t *frame, size_t length, struct pac
 	packet->extensions = (const uint8_t *)(bth + 1);
 	packet->payload = packet->extensions + operation.extension_bytes;
 	packet->payload_length = udp_length - overhead;
+	packet->trailer = udp + udp_length - ICRC_BYTES;
+	packet->placed = false;
+	packet->own_page = NULL;
 	packet->qpn = be32toh(bth->qpn) & QPN_MASK;
 	packet->psn = be32toh(bth->psn) & PSN_MASK;
 	packet->traits = operation.traits;
@@ -74,18 +81,34 @@ enum packet_verdict packet_parse(const uint8_t *frame, size_t length, struct pac
 	return PACKET_ROCE;
 }
 
-bool packet_verify(struct packet *packet)
+static uint32_t stored_icrc(const struct packet *packet)
 {
-	const uint8_t *trailer = packet->payload + packet->payload_length + packet->pad;
-	uint32_t crc, stored;
+	uint32_t stored;
 
-	if (packet->payload_length == PAYLOAD_MAX) {
-		packet->payload_crc = icrc_extend(0, packet->payload, PAYLOAD_MAX);
-		crc = icrc_extend_by_page(icrc_start(packet->ip, packet->payload - packet->ip),
-					  packet->payload_crc);
-	} else {
-		crc = icrc_start(packet->ip, trailer - packet->ip);
-	}
-	memcpy(&stored, trailer, sizeof(stored));
-	return crc == le32toh(stored);
+	memcpy(&stored, packet->trailer, sizeof(stored));
+	return le32toh(stored);
+}
+
+bool packet_verify(const struct packet *packet)
+{
+	return icrc_start(packet->ip, packet->trailer - packet->ip) == stored_icrc(packet);
+}
+
+bool packet_verify_into_page(struct packet *packet, struct page *page)
+{
+	size_t headers =
+		packet->extensions + operations[packet->opcode].extension_bytes - packet->ip;
+	uint32_t crc = packet->own_page ? icrc_extend(0, packet->payload, PAGE_BYTES)
+					: icrc_kernels.copy_page(page->bytes, packet->payload);
+
+	if (unlikely(icrc_extend_by_page(icrc_start(packet->ip, headers), crc) !=
+		     stored_icrc(packet)))
+		return false;
+	if (packet->own_page)
+		page_trade(page, &packet->own_page->buf_addr, &packet->own_page->buf_iova);
+	counter_add(packet->own_page ? &roce_page_bytes_flipped : &rdma_page_bytes_placed,
+		    PAGE_BYTES);
+	page_keep_crc(page, crc);
+	packet->placed = true;
+	return true;
 }

@@ -3,18 +3,21 @@
 
 #include "dataplane/address.h"
 #include "dataplane/bytes.h"
+#include "dataplane/slab.h"
 #include "roce/wire/headers.h"
 
 /* Points into the frame. */
 struct packet {
-	const uint8_t *ip, *extensions, *payload;
+	const uint8_t *ip, *extensions, *payload, *trailer;
 	uint32_t payload_length;
 	uint32_t qpn, psn;
 	uint16_t traits;
 	uint8_t opcode, pad;
 	bool ipv6, ack_requested, solicited;
-	/* Set by `packet_verify`, if the payload is a whole page. */
-	uint32_t payload_crc;
+	/* The payload is already where it belongs. */
+	bool placed;
+	/* The payload's own buffer, if the port split it from the headers. */
+	struct rte_mbuf *own_page;
 };
 
 enum packet_verdict {
@@ -27,7 +30,17 @@ enum packet_verdict {
 
 enum packet_verdict packet_parse(const uint8_t *frame, size_t length, struct packet *packet);
 /* Whether the ICRC is right. */
-bool packet_verify(struct packet *packet);
+bool packet_verify(const struct packet *packet);
+/*
+ * The same for a payload of one page, which goes into `page` in the same pass, right or wrong.
+ * Other cores see it after `icrc_finish_page_copies`.
+ */
+bool packet_verify_into_page(struct packet *packet, struct page *page);
+
+static inline bool packet_met_congestion(const struct packet *packet)
+{
+	return (packet->ip[1] >> (packet->ipv6 ? 4 : 0) & ECN_CONGESTED) == ECN_CONGESTED;
+}
 
 static inline struct in6_addr packet_address(const struct packet *packet, unsigned int which)
 {

@@ -4,7 +4,7 @@ sim = declare_dependency(
   link_with: static_library('sim', 'network.c', 'peers.c', dependencies: sim_needs),
   dependencies: sim_needs)
 
-foreach name : ['connections', 'icrc', 'lossy', 'protection', 'transport']
+foreach name : ['congestion', 'connections', 'icrc', 'lossy', 'protection', 'transport']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: sim),
     suite: 'sim', timeout: 300)
 endforeach

@@ -1,11 +1,10 @@
 /* Random traffic over a bad network. SIM_SEEDS=N runs more seeds, and SIM_FIRST_SEED replays one.
  */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/sim/peers.h"
 
-enum { MESSAGES = 48, SLOT = 10240, HALF = PEER_MEMORY / 2, COUNTER_AT = HALF - 8, SENDERS = 8 };
+enum { MESSAGES = 48, SLOT = 10240, HALF = PEER_MEMORY / 2, COUNTER_AT = HALF - 8 };
 
 /* One direction's messages. Each has a slot of its own in both memories. */
 struct stream {
@@ -130,67 +129,11 @@ static void every_message_arrives_once_and_in_order(void **state __rte_unused)
 		run_seed(seed);
 }
 
-/* Keeps two long requests posted. Returns how many have completed. */
-static unsigned int keep_busy(struct peer *peer, const struct peer *other,
-			      enum ibv_wr_opcode opcode, struct wr requests[2],
-			      unsigned int *posted)
-{
-	for (; *posted < peer->sent.count + 2; ++*posted) {
-		peer->sent.first = NULL;
-		requests[*posted % 2] = request_of(opcode, peer, other, 0, 64 * KIB);
-		peer_post(peer, &requests[*posted % 2]);
-	}
-	return peer->sent.count;
-}
-
-static void eight_senders_share_a_shallow_queue(void **state __rte_unused)
-{
-	static struct peer senders[SENDERS], sinks[SENDERS];
-	static struct wr requests[SENDERS][2];
-	unsigned int posted[SENDERS] = { 0 };
-	const uint64_t time = 50 * MILLISECOND;
-	double sum = 0, squares = 0;
-
-	network_seed(1);
-	for (unsigned int i = 0; i < SENDERS; i++) {
-		peer_open(&senders[i], 1 + i % (port_count() - 1), 0, IBV_QPT_RC);
-		peer_open(&sinks[i], 0, 1, IBV_QPT_RC);
-		assert_int_equal(peer_connect(&senders[i], &sinks[i], (struct terms){ 0 }), 0);
-		assert_int_equal(peer_connect(&sinks[i], &senders[i], (struct terms){ 0 }), 0);
-	}
-	network_faults.queue_limit = 64;
-	for (uint64_t end = core_now() + time; core_now() < end; network_step(MICROSECOND))
-		for (unsigned int i = 0; i < SENDERS; i++)
-			keep_busy(&senders[i], &sinks[i], IBV_WR_RDMA_WRITE, requests[i],
-				  &posted[i]);
-	for (unsigned int i = 0; i < SENDERS; i++) {
-		assert_false(senders[i].failed);
-		sum += senders[i].sent.count;
-		squares += (double)senders[i].sent.count * senders[i].sent.count;
-		peer_close(&senders[i]);
-		peer_close(&sinks[i]);
-	}
-
-	double goodput = sum * 64 * KIB / (12.0 * (double)time),
-	       fairness = sum * sum / (SENDERS * squares);
-
-	printf("goodput %.2f of the link, Jain's fairness index %.3f\n", goodput, fairness);
-	assert_true(goodput > 0.8);
-	assert_true(fairness > 0.95);
-}
-
-static int all_ports_up(void **state __rte_unused)
-{
-	network_start(PORTS_MAX, 2, 4200);
-	return 0;
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_message_arrives_once_and_in_order),
-		cmocka_unit_test(eight_senders_share_a_shallow_queue),
 	};
 
-	return cmocka_run_group_tests(tests, all_ports_up, network_down);
+	return cmocka_run_group_tests(tests, two_ports_up, network_down);
 }

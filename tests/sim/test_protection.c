@@ -134,7 +134,7 @@ static void a_strangers_packet_changes_nothing(void **state __rte_unused)
 		{ BTH_AT, true, "roce_dropped_wrong_peer" },
 		{ BTH_AT + 3, true, "roce_dropped_wrong_pkey" },
 		{ BTH_AT + 5, true, "roce_dropped_no_qp" },
-		{ BTH_AT + 10, true, "roce_dropped_out_of_order" },
+		{ BTH_AT + 10, true, "roce_requests_out_of_order" },
 		{ BTH_AT - 3, true, "roce_dropped_malformed" },
 		{ BTH_AT + 30, false, "roce_dropped_bad_icrc" },
 	};

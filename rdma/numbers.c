@@ -2,6 +2,9 @@
 
 #include "dataplane/random.h"
 
+/* So that a listing does not hold a poll core up. */
+enum { SLOTS_PER_LOCKING = 256 };
+
 struct qp_slot qp_slots[PORTS_MAX][QP_SLOTS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -39,4 +42,20 @@ void qp_release_number(const struct qp *qp)
 	slot->owner = NULL;
 	counts[qp->port->number]--;
 	pthread_mutex_unlock(&lock);
+}
+
+void qps_visit(const struct port *port,
+	       void (*visit)(const struct qp *qp, struct core *owner, void *context), void *context)
+{
+	for (uint32_t first = 0; first < QP_SLOTS; first += SLOTS_PER_LOCKING) {
+		pthread_mutex_lock(&lock);
+		for (uint32_t i = first; i < first + SLOTS_PER_LOCKING; i++) {
+			struct qp_slot *slot = qp_slot_of(port->number, i);
+			const struct qp *qp = __atomic_load_n(&slot->qp, __ATOMIC_RELAXED);
+
+			if (qp)
+				visit(qp, slot->owner, context);
+		}
+		pthread_mutex_unlock(&lock);
+	}
 }

@@ -22,3 +22,8 @@ static inline struct qp_slot *qp_slot_of(unsigned int port, uint32_t qpn)
 /* Gives the QP its number, on the calling core. Returns false if the port has no room. */
 bool qp_take_number(struct qp *qp);
 void qp_release_number(const struct qp *qp);
+
+/* Any thread. The QP stays alive during `visit`, but its core goes on changing it. */
+void qps_visit(const struct port *port,
+	       void (*visit)(const struct qp *qp, struct core *owner, void *context),
+	       void *context);

@@ -20,15 +20,6 @@ enum {
 	DIRECT_PAGES_MIN = 16,
 };
 
-/* The writes of one kind, with the first page of each. */
-struct plan {
-	struct disk_transfer *transfers;
-	struct outgoing_page **first_pages;
-	struct iovec *pieces;
-	size_t count, piece_count;
-	uint64_t end;
-};
-
 static void skip_bytes(struct disk_transfer *transfer, size_t bytes)
 {
 	transfer->offset += bytes;
@@ -171,27 +162,34 @@ static int finish_plan(const struct plan *plan, int fd)
 	return first_error;
 }
 
-int transfer_out(const struct backing_file *file, struct outgoing_page *pages, size_t count)
+bool batch_create(struct batch *batch, size_t room)
 {
-	struct plan direct = { 0 }, buffered = { 0 };
-	int status = -ENOMEM;
+	*batch = (struct batch){ .pages = reallocarray(NULL, room, sizeof(*batch->pages)),
+				 .room = room };
+	return batch->pages && plan_create(&batch->direct, room) &&
+	       plan_create(&batch->buffered, room * RANGES_MAX);
+}
 
-	if (plan_create(&direct, count) && plan_create(&buffered, count * RANGES_MAX)) {
-		for (size_t i = 0; i < count;)
-			i += plan_run(file->direct >= 0 ? &direct : NULL, &buffered, &pages[i],
-				      count - i);
-		/* One kind after the other, because the kernel's pages may be larger than ours. */
-		if (direct.count)
-			disk->write(file->direct, direct.transfers, direct.count);
-		status = finish_plan(&direct, file->buffered);
-		int buffered_status = finish_plan(&buffered, file->buffered);
+void batch_destroy(struct batch *batch)
+{
+	plan_destroy(&batch->direct);
+	plan_destroy(&batch->buffered);
+	free(batch->pages);
+}
 
-		status = status ?: buffered_status;
-	} else {
-		for (size_t i = 0; i < count; i++)
-			pages[i].failed = true;
-	}
-	plan_destroy(&direct);
-	plan_destroy(&buffered);
-	return status;
+int transfer_out(const struct backing_file *file, struct batch *batch)
+{
+	struct plan *direct = &batch->direct, *buffered = &batch->buffered;
+
+	direct->count = direct->piece_count = buffered->count = buffered->piece_count = 0;
+	for (size_t i = 0; i < batch->count;)
+		i += plan_run(file->direct >= 0 ? direct : NULL, buffered, &batch->pages[i],
+			      batch->count - i);
+	/* One kind after the other, because the kernel's pages may be larger than ours. */
+	if (direct->count)
+		disk->write(file->direct, direct->transfers, direct->count);
+	int direct_status = finish_plan(direct, file->buffered);
+	int buffered_status = finish_plan(buffered, file->buffered);
+
+	return direct_status ?: buffered_status;
 }

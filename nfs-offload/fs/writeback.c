@@ -23,6 +23,7 @@ COUNTER(nfs_disk_syncs, "Files synced")
 
 /* Few enough to leave workers for clients' calls. */
 enum { FLUSHERS = 2 };
+enum { BATCH_PAGES_MAX = 4096 };
 
 struct flusher {
 	struct job job;
@@ -115,27 +116,27 @@ static void record_failure(struct inode *inode, int error)
 
 /* Returns whether all went well. `open_error` fails every page. */
 static bool store_pages(struct inode *inode, const struct backing_file *file, int open_error,
-			struct outgoing_page *batch, size_t room)
+			struct batch *batch)
 {
 	bool stored = true;
 	uint64_t next = 0;
-	size_t count;
 
 	inode_lock(inode);
 	/* A writer that keeps extending the file must not keep this turn going. */
 	uint64_t end = RTE_ALIGN_CEIL(file_cache_dirty_end(&inode->cache), PAGE_BYTES) / PAGE_BYTES;
 
-	while ((count = file_cache_collect(&inode->cache, &next, end, batch, room))) {
+	while ((batch->count =
+			file_cache_collect(&inode->cache, &next, end, batch->pages, batch->room))) {
 		inode_unlock(inode);
-		int error = open_error ?: transfer_out(file, batch, count);
+		int error = open_error ?: transfer_out(file, batch);
 
-		for (size_t i = 0; open_error && i < count; i++)
-			batch[i].failed = true;
+		for (size_t i = 0; open_error && i < batch->count; i++)
+			batch->pages[i].failed = true;
 		inode_lock(inode);
 		if (error)
 			record_failure(inode, error);
 		stored &= !error;
-		file_cache_stored(&inode->cache, batch, count);
+		file_cache_stored(&inode->cache, batch->pages, batch->count);
 		inode_unlock(inode);
 		cache_cleaned();
 		inode_lock(inode);
@@ -172,13 +173,9 @@ static bool passes_soon(int error)
 	       (error == -EAGAIN || error == -EMFILE || error == -ENFILE || error == -ENOMEM);
 }
 
-static int store_through(struct inode *inode, const struct backing_file *file, int open_error,
-			 size_t room)
+static void store_through(struct inode *inode, const struct backing_file *file, int open_error,
+			  struct batch *batch)
 {
-	struct outgoing_page *batch = reallocarray(NULL, room, sizeof(*batch));
-
-	if (!batch)
-		return -EAGAIN;
 	inode_refresh(inode);
 	inode_lock(inode);
 	uint64_t writes = inode->writes;
@@ -191,13 +188,11 @@ static int store_through(struct inode *inode, const struct backing_file *file, i
 	inode_unlock(inode);
 
 	open_error = open_error ?: identity_assume_writer(owner, keep_set_id);
-	bool stored = store_pages(inode, file, open_error, batch, room);
+	bool stored = store_pages(inode, file, open_error, batch);
 
 	identity_restore();
 	settle_times(inode, stored);
 	inode->stored_writes = writes;
-	free(batch);
-	return 0;
 }
 
 int writeback_store(struct inode *inode)
@@ -223,9 +218,13 @@ int writeback_store(struct inode *inode)
 		file.direct = reopen(view, O_WRONLY | O_DIRECT);
 	watch_add(inode, read_fd);
 	/* Small batches in a small cache, so that writers get room while the rest is written. */
-	size_t room = MIN(MIN(pages, cache_page_count() / 4), (size_t)TRANSFER_PAGES_MAX);
-	int status = store_through(inode, &file, MIN(file.buffered, 0), room);
+	size_t room = MIN(MIN(pages, cache_page_count() / 4), (size_t)BATCH_PAGES_MAX);
+	struct batch batch;
+	int status = batch_create(&batch, room) ? 0 : -EAGAIN;
 
+	if (status == 0)
+		store_through(inode, &file, MIN(file.buffered, 0), &batch);
+	batch_destroy(&batch);
 	if (file.direct >= 0)
 		close(file.direct);
 	if (file.buffered >= 0)

@@ -12,6 +12,7 @@
 #include "dataplane/log.h"
 #include "dataplane/pause.h"
 #include "dataplane/quirks.h"
+#include "dataplane/split.h"
 
 enum {
 	/* Many queues get shorter rings and caches, so that a port needs much the same memory. */
@@ -130,7 +131,9 @@ static int configure_and_start(struct ethdev *device, struct rte_eth_conf *setti
 	if (result == 0)
 		result = rte_eth_dev_adjust_nb_rx_tx_desc(id, &receive, &send);
 	for (uint16_t queue = 0; result == 0 && queue < device->queue_count; queue++) {
-		result = rte_eth_rx_queue_setup(id, queue, receive, node, NULL, device->frames);
+		result = device->splits_headers ? split_set_up_queue(device, queue, receive)
+						: rte_eth_rx_queue_setup(id, queue, receive, node,
+									 NULL, device->frames);
 		if (result == 0)
 			result = rte_eth_tx_queue_setup(id, queue, send, node, NULL);
 	}
@@ -151,10 +154,13 @@ static void ask_for_filters(struct ethdev *device, const struct rte_eth_conf *se
 			  port->device_name, port->marking.vlan, port->marking.vlan);
 }
 
-static int start(struct ethdev *device, struct rte_eth_conf *settings, struct ether_addr *mac)
+static int start(struct ethdev *device, const struct rte_eth_dev_info *info,
+		 struct rte_eth_conf *settings, struct ether_addr *mac)
 {
 	struct rte_ether_addr own;
 
+	if (device->splits_headers && split_prepare(device, info, settings) < 0)
+		return -1;
 	device->has_interrupts = device->kind == PORT_HARDWARE;
 
 	int result = configure_and_start(device, settings);
@@ -217,7 +223,7 @@ int ethdev_start(struct ethdev *device)
 	if (!device->small_frames)
 		return -1;
 	quirks_start(device);
-	return start(device, &settings, &port->mac);
+	return start(device, &info, &settings, &port->mac);
 }
 
 static int reset_and_start(struct ethdev *device, struct ether_addr *mac)
@@ -242,7 +248,7 @@ static int reset_and_start(struct ethdev *device, struct ether_addr *mac)
 
 	struct rte_eth_conf settings = choose_settings(device, &info);
 
-	if (start(device, &settings, mac) < 0)
+	if (start(device, &info, &settings, mac) < 0)
 		return -1;
 	ethdev_resume(device);
 	return 0;
@@ -266,6 +272,7 @@ void ethdev_stop(struct ethdev *device)
 	quirks_stop(device);
 	rte_mempool_free(device->frames);
 	rte_mempool_free(device->small_frames);
+	rte_mempool_free(device->pages);
 	device->frames = NULL;
 	pthread_mutex_unlock(&device->control_lock);
 }

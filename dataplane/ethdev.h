@@ -46,6 +46,9 @@ struct ethdev {
 	unsigned int kernel_ifindex;
 	/* Whole frames; and headers, trailers and short frames. */
 	struct rte_mempool *frames, *small_frames;
+	/* See `split.h`. */
+	bool splits_headers;
+	struct rte_mempool *pages;
 	/* Held for every call into the driver but bursts, and so throughout a reset. */
 	pthread_mutex_t control_lock;
 	bool started, hears_all_groups;
@@ -77,6 +80,7 @@ struct port_settings {
 	/* 0: 1500, or the MTU of the kernel's interface on the same device. */
 	unsigned int mtu;
 	struct marking marking;
+	bool split_headers;
 };
 
 /* Configures and starts DPDK port `id` as the next port. Returns NULL with an error. */

@@ -75,6 +75,7 @@ struct port *port_open(uint16_t id, const struct port_settings *settings)
 			  .mtu = settings->mtu,
 			  .marking = settings->marking },
 		.id = id,
+		.splits_headers = settings->split_headers,
 		.control_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	snprintf(device->port.name, sizeof(device->port.name), "rnic%u", device_count++);

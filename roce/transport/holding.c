@@ -35,6 +35,7 @@ void holding_keep(struct holding *holding, const struct packet *packet, uint32_t
 		return;
 	held->packet = *packet;
 	held->packet.ip = held->packet.trailer = NULL;
+	held->packet.own_page = NULL;
 	held->packet.extensions = memcpy(held->bytes, packet->extensions, extension_bytes);
 	held->packet.payload =
 		memcpy(held->bytes + extension_bytes, packet->payload, packet->payload_length);

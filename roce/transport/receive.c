@@ -128,14 +128,14 @@ static struct core *dispatch(unsigned int port, struct packet *packet)
 	return NULL;
 }
 
-static void receive_frame(struct rte_mbuf *frame, const uint8_t *bytes, size_t length)
+static inline void receive_parsed(struct rte_mbuf *frame, enum packet_verdict verdict,
+				  struct packet *packet)
 {
 	struct core *owner = NULL;
-	struct packet packet;
 
-	switch (packet_parse(bytes, length, &packet)) {
+	switch (verdict) {
 	case PACKET_ROCE:
-		owner = dispatch(frame->port, &packet);
+		owner = dispatch(frame->port, packet);
 		break;
 	case PACKET_NOT_ROCE:
 		netdev_receive(frame);
@@ -156,25 +156,34 @@ static void receive_frame(struct rte_mbuf *frame, const uint8_t *bytes, size_t l
 		rte_pktmbuf_free(frame);
 }
 
-/* Our receive buffers hold any RoCE frame whole, so only a driver that insists gives a chain. */
+/* Our buffers hold any RoCE frame whole, so chains come only from a port that splits or insists. */
 static __attribute__((noinline)) void receive_chain(struct rte_mbuf *frame)
 {
 	uint8_t joined[ROCE_FRAME_MAX];
 	size_t length = MIN(frame->pkt_len, sizeof(joined));
+	enum packet_verdict verdict = PACKET_ROCE;
+	struct packet packet;
 
-	count(&roce_frames_gathered);
-	receive_frame(frame, rte_pktmbuf_read(frame, 0, length, joined), length);
+	if (!packet_parse_split(frame, &packet)) {
+		count(&roce_frames_gathered);
+		verdict = packet_parse(rte_pktmbuf_read(frame, 0, length, joined), length, &packet);
+	}
+	receive_parsed(frame, verdict, &packet);
 }
 
 static void receive_burst(struct rte_mbuf **frames, unsigned int frame_count)
 {
 	for (unsigned int i = 0; i < frame_count; i++) {
 		struct rte_mbuf *frame = frames[i];
+		struct packet packet;
 
 		if (i + 1 < frame_count)
 			rte_prefetch0(rte_pktmbuf_mtod(frames[i + 1], void *));
 		if (likely(frame->nb_segs == 1))
-			receive_frame(frame, rte_pktmbuf_mtod(frame, uint8_t *), frame->data_len);
+			receive_parsed(frame,
+				       packet_parse(rte_pktmbuf_mtod(frame, uint8_t *),
+						    frame->data_len, &packet),
+				       &packet);
 		else
 			receive_chain(frame);
 	}

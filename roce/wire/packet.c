@@ -1,7 +1,7 @@
 #include "roce/wire/packet.h"
 
 #include "dataplane/counter.h"
-#include "dataplane/ethdev.h"
+#include "dataplane/split.h"
 #include "roce/wire/icrc.h"
 
 enum { IPV4_FRAGMENT_OFFSET = 0x1fff, IPV4_MORE_FRAGMENTS = 0x2000 };
@@ -89,26 +89,51 @@ static uint32_t stored_icrc(const struct packet *packet)
 	return le32toh(stored);
 }
 
+static bool verify_with_page_crc(const struct packet *packet, uint32_t crc)
+{
+	size_t headers =
+		packet->extensions + operations[packet->opcode].extension_bytes - packet->ip;
+
+	return icrc_extend_by_page(icrc_start(packet->ip, headers), crc) == stored_icrc(packet);
+}
+
 bool packet_verify(const struct packet *packet)
 {
+	if (unlikely(packet->own_page))
+		return verify_with_page_crc(packet, icrc_extend(0, packet->payload, PAGE_BYTES));
 	return icrc_start(packet->ip, packet->trailer - packet->ip) == stored_icrc(packet);
 }
 
 bool packet_verify_into_page(struct packet *packet, struct page *page)
 {
-	size_t headers =
-		packet->extensions + operations[packet->opcode].extension_bytes - packet->ip;
-	uint32_t crc = packet->own_page ? icrc_extend(0, packet->payload, PAGE_BYTES)
-					: icrc_kernels.copy_page(page->bytes, packet->payload);
+	struct rte_mbuf *own = packet->own_page;
+	uint32_t crc = own ? icrc_extend(0, packet->payload, PAGE_BYTES)
+			   : icrc_kernels.copy_page(page->bytes, packet->payload);
 
-	if (unlikely(icrc_extend_by_page(icrc_start(packet->ip, headers), crc) !=
-		     stored_icrc(packet)))
+	if (unlikely(!verify_with_page_crc(packet, crc)))
 		return false;
-	if (packet->own_page)
-		page_trade(page, &packet->own_page->buf_addr, &packet->own_page->buf_iova);
-	counter_add(packet->own_page ? &roce_page_bytes_flipped : &rdma_page_bytes_placed,
-		    PAGE_BYTES);
+	if (own)
+		page_trade(page, &own->buf_addr, &own->buf_iova);
+	counter_add(own ? &roce_page_bytes_flipped : &rdma_page_bytes_placed, PAGE_BYTES);
 	page_keep_crc(page, crc);
 	packet->placed = true;
+	return true;
+}
+
+bool packet_parse_split(struct rte_mbuf *frame, struct packet *packet)
+{
+	const uint8_t *headers = rte_pktmbuf_mtod(frame, uint8_t *);
+	struct rte_mbuf *page = frame->next;
+
+	if (frame->nb_segs != SPLIT_PARTS || frame->data_len != SPLIT_HEADER_BYTES ||
+	    page->pool != ethdev_of(port_at(frame->port))->pages || page->data_len != PAGE_BYTES ||
+	    page->next->data_len != ICRC_BYTES ||
+	    packet_parse(headers, frame->pkt_len, packet) != PACKET_ROCE ||
+	    packet->payload != headers + SPLIT_HEADER_BYTES ||
+	    packet->payload_length != PAGE_BYTES || (packet->traits & ENDS))
+		return false;
+	packet->own_page = page;
+	packet->payload = rte_pktmbuf_mtod(page, uint8_t *);
+	packet->trailer = rte_pktmbuf_mtod(page->next, uint8_t *);
 	return true;
 }

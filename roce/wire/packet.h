@@ -6,6 +6,8 @@
 #include "dataplane/slab.h"
 #include "roce/wire/headers.h"
 
+struct rte_mbuf;
+
 /* Points into the frame. */
 struct packet {
 	const uint8_t *ip, *extensions, *payload, *trailer;
@@ -29,6 +31,8 @@ enum packet_verdict {
 };
 
 enum packet_verdict packet_parse(const uint8_t *frame, size_t length, struct packet *packet);
+/* Takes a frame whose payload the port put in a page of its own. Returns false for any other. */
+bool packet_parse_split(struct rte_mbuf *frame, struct packet *packet);
 /* Whether the ICRC is right. */
 bool packet_verify(const struct packet *packet);
 /*

@@ -8,3 +8,8 @@ foreach name : ['congestion', 'connections', 'icrc', 'lossy', 'protection', 'tra
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: sim),
     suite: 'sim', timeout: 300)
 endforeach
+
+test('split', executable('test_split', 'test_split.c', dependencies: sim,
+  link_args: ['-Wl,--wrap=rte_eth_dev_info_get,--wrap=rte_eth_dev_configure',
+              '-Wl,--wrap=rte_eth_rx_queue_setup']),
+  suite: 'sim')

@@ -102,11 +102,12 @@ const struct operation *nfs4_next_operation(struct compound *c)
 
 bool nfs4_rest_is_well_formed(struct compound *c)
 {
+	if (!c->remaining || c->rest_is_well_formed)
+		return true;
+
 	struct xdr_in in = call_of(c)->args;
 	union arguments args;
 
-	if (c->rest_is_well_formed)
-		return true;
 	for (uint32_t i = 0; i < c->remaining && !in.failed; i++) {
 		const struct operation *operation = operation_for(c, xdr_u32(&in));
 
@@ -283,7 +284,6 @@ static void file_operation_done(struct fs_call *fs, int result)
 
 	nfs4_resume(c, c->next_step_takes_errors ? nfs4_after_any(c, result, c->next_step)
 						 : nfs4_after(c, result, c->next_step));
-	c->stamp = meter_start();
 }
 
 void nfs4_compound_serve(struct rpc_call *call)

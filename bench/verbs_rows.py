@@ -10,7 +10,7 @@ from typing import Callable, Iterator
 
 from lab.network import Namespace, Network
 from lab.process import wait_until
-from nfs_servers import AF_PACKET, PinnedRnicd, eal
+from nfs_servers import PinnedRnicd
 from rows import CLIENT_CPU, SERVER_CPU, Plan, Row, pinned
 
 LARGE, SMALL, TINY = 65536, 64, 8
@@ -116,7 +116,7 @@ def measure(plan: Plan) -> Iterator[Row]:
         daemon = stack.enter_context(contextlib.closing(PinnedRnicd(network, None)))
         file = stack.enter_context(tempfile.NamedTemporaryFile(dir="/dev/shm"))
         file.truncate(4 * LARGE)
-        daemon.eal = eal(SERVER_CPU, 512, AF_PACKET.format("veth0"))
+        daemon.eal[:2] = ["-l", str(SERVER_CPU)]
         for name, row in rows_of(Measurer(daemon, plan), f"--mmap={file.name}").items():
             if plan.wants(name):
                 if not daemon.process:

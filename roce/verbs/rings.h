@@ -89,10 +89,15 @@ struct receive_entry {
 	struct ibv_sge ranges[];
 };
 
+/* As ConnectX devices report it in `ibv_wc.sl`. Without it, UCX drops IPv4 datagrams. */
+enum network_header { HEADER_NONE, HEADER_IPV6, HEADER_IPV4 };
+
 struct completion_entry {
 	uint32_t stamp;
 	/* enum ibv_wc_status, enum ibv_wc_opcode and enum ibv_wc_flags */
 	uint8_t status, opcode, flags;
+	/* For a datagram: enum network_header. */
+	uint8_t header;
 	uint64_t id;
 	/* The QP's handle. The library clears it to withdraw the entry. */
 	uint32_t qp;

@@ -242,6 +242,7 @@ static inline bool take_completion(struct cq *cq, struct ibv_wc *wc)
 				.qp_num = qp->ibv.qp_num,
 				.src_qp = entry->opcode & IBV_WC_RECV ? entry->source_qpn : 0,
 				.wc_flags = entry->flags,
+				.sl = entry->header,
 			};
 			free_slots(qp, entry);
 		}

@@ -253,6 +253,7 @@ static void sent(struct qp *transport, struct wr *wr)
 		entry->status = wr->status;
 		entry->opcode = completion_opcodes[wr->opcode];
 		entry->flags = 0;
+		entry->header = HEADER_NONE;
 		entry->id = container_of(wr, struct request, wr)->id;
 		entry->qp = qp->object.handle;
 		entry->length = wr->local.length;
@@ -309,6 +310,9 @@ static inline void complete_receive(struct app_qp *qp, uint64_t id, const struct
 	entry->status = wr->status;
 	entry->opcode = wr->opcode;
 	entry->flags = wr->received.flags;
+	entry->header = !(wr->received.flags & IBV_WC_GRH) ? HEADER_NONE
+			: wr->received.ipv6		   ? HEADER_IPV6
+							   : HEADER_IPV4;
 	entry->id = id;
 	entry->qp = qp->object.handle;
 	entry->length = wr->received.length;

@@ -2,6 +2,7 @@
 
 #include "dataplane/log.h"
 #include "dataplane/port.h"
+#include "nfs-offload/cache/cache.h"
 #include "nfs-offload/common.h"
 #include "nfs-offload/rpc/server.h"
 #include "nfs-offload/v3/nlm.h"
@@ -71,6 +72,7 @@ int nfs_service_start(const struct nfs_config *config)
 	if (!service.rpc_started || start_listening() < 0 || nfs4_start(lease_seconds) < 0 ||
 	    monitor_start(lease_seconds * SECOND, nlm_drop_host) < 0)
 		return -1;
+	rpc_fit_cache((uint64_t)cache_page_count() * PAGE_BYTES);
 	service.observer.changed = follow_subnets;
 	port_observe(&service.observer);
 	follow_subnets(&service.observer, NULL);

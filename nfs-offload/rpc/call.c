@@ -41,6 +41,8 @@ void call_free(struct call *call)
 	struct link *link = call->link;
 
 	results_release(call);
+	if (call->cost)
+		link->transport->refund(call);
 	if (unlikely(call->long_message))
 		call_adopt_message(call, NULL, 0);
 	pool_give(&link->home->calls, call);
@@ -69,23 +71,6 @@ void call_abandon(struct call *call)
 	settle(call, false);
 	discard(call);
 	call_free(call);
-}
-
-static void end_pause(struct timer *timer)
-{
-	struct call *call = container_of(timer, struct call, pause);
-
-	if (call->link->closing)
-		call_abandon(call);
-	else
-		call->resume(call);
-}
-
-void call_pause(struct call *call, void (*resume)(struct call *))
-{
-	call->resume = resume;
-	call->pause = (struct timer){ 0 };
-	timer_arm(&call->pause, PAUSE, end_pause);
 }
 
 static void send_reply(struct call *call, bool answered)
@@ -266,6 +251,18 @@ static enum verdict decode_header(struct call *call, const uint8_t *message, uin
 	return public->procedure < public->program->procedure_count ? SERVE : NO_PROCEDURE;
 }
 
+static void serve_once(struct call *call);
+
+static void end_pause(struct timer *timer)
+{
+	struct call *call = container_of(timer, struct call, pause);
+
+	if (call->link->closing)
+		call_abandon(call);
+	else
+		serve_once(call);
+}
+
 static void serve_once(struct call *call)
 {
 	switch (duplicates_check(call)) {
@@ -278,7 +275,8 @@ static void serve_once(struct call *call)
 		break;
 	case DUPLICATE_IN_PROGRESS:
 		/* The first one's reply may go to a dead connection, so this one needs its own. */
-		call_pause(call, serve_once);
+		call->pause = (struct timer){ 0 };
+		timer_arm(&call->pause, PAUSE, end_pause);
 		break;
 	}
 }

@@ -46,6 +46,8 @@ struct call {
 	uint32_t results_limit;
 	/* The length of the results as they are sent, less the bytes in `public.results`. */
 	int32_t results_excess;
+	/* What it holds of the link's budget. */
+	uint32_t cost;
 	uint16_t page_count;
 	uint8_t item_count, chunks_used;
 	/* RPC header bytes just before the results. */
@@ -61,7 +63,7 @@ struct call {
 	/* RDMA: the receive, then the last request of each batch, and what its completion means. */
 	struct wr wr;
 	void (*completed)(struct call *call, bool success);
-	/* TCP: in the send queue. */
+	/* RDMA: waiting for the budget. TCP: in the send queue. */
 	STAILQ_ENTRY(call) queue;
 	uint8_t piece_count;
 	struct chunk_header chunks;
@@ -72,8 +74,8 @@ struct call {
 	/* RDMA: the other requests of a batch. */
 	struct wr transfers[SEGMENTS_MAX];
 
+	/* While it waits for an earlier copy of itself. */
 	struct timer pause;
-	void (*resume)(struct call *call);
 
 	struct rpc_call public __rte_cache_aligned;
 	uint8_t received[INLINE_MAX] __rte_cache_aligned;
@@ -99,6 +101,7 @@ static inline struct call *call_create(struct link *link)
 	call->cached = NULL;
 	call->long_message_size = 0;
 	call->results_excess = 0;
+	call->cost = 0;
 	call->page_count = 0;
 	call->item_count = 0;
 	call->chunks_used = 0;
@@ -113,8 +116,6 @@ static inline struct call *call_create(struct link *link)
 void call_free(struct call *call);
 /* Makes `buffer`, from malloc, hold the call's message. Frees the one before. */
 void call_adopt_message(struct call *call, uint8_t *buffer, uint32_t size);
-/* Runs `resume` shortly, for a call that must wait for others. Frees it if the link closes. */
-void call_pause(struct call *call, void (*resume)(struct call *));
 
 /*
  * For transports. A message that may be a call first counts as `unanswered`, and `results_limit` is

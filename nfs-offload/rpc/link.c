@@ -11,6 +11,7 @@ COUNTER(rpc_connections_dropped,
 	"Connections closed because the peer broke the protocol or stalled")
 
 struct rpc_core rpc_cores[CORES_MAX];
+size_t link_budget;
 
 void *link_create(size_t size, const struct transport *transport,
 		  const struct rpc_program *const *programs)

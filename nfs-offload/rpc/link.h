@@ -7,7 +7,7 @@
 struct call;
 struct link;
 
-/* None is called once the link has ended. */
+/* Only `refund` is called once the link has ended. */
 struct transport {
 	enum rpc_transport kind;
 	/* Sends the call's reply, and frees the call when the peer has it. */
@@ -18,6 +18,8 @@ struct transport {
 	void (*fetch)(struct call *call, const struct buffer *into);
 	/* Optional. The call is ending with no reply, or without its payload. */
 	void (*discard)(struct call *call);
+	/* A call with a `cost` is being freed. */
+	void (*refund)(struct call *call);
 	/* Disconnects. `link_ended` follows, but not inside this call. */
 	void (*close)(struct link *link);
 };
@@ -56,6 +58,13 @@ struct rpc_core {
 } __rte_cache_aligned;
 
 extern struct rpc_core rpc_cores[CORES_MAX];
+
+/* A peer that owes bytes or acknowledgements and gives none for this long is dropped. */
+#define STALL_LIMIT (30 * SECOND)
+#define LINK_BUDGET_MAX (16 * MIB)
+
+/* The bytes that one connection may have in transit. Its further calls wait. */
+extern size_t link_budget;
 
 static inline struct rpc_core *rpc_core_self(void)
 {

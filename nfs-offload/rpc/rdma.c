@@ -8,363 +8,88 @@
  * a batch is looked at.
  */
 #include <errno.h>
-#include <stdlib.h>
 
-#include "dataplane/counter.h"
-#include "nfs-offload/rpc/call.h"
+#include "nfs-offload/rpc/rdma_link.h"
 #include "nfs-offload/rpc/transports.h"
 
-COUNTER(rpc_rdma_errors, "Calls answered with RDMA_ERROR")
-COUNTER(rpc_rdma_long_calls, "Calls whose Read chunks were pulled into one buffer")
-
 enum {
-	/* In `wr.flags`: this is a call's own request, the last of its batch. */
-	ENDS_BATCH = 0x80,
 	/* A peer may reuse a credit before its acknowledgement of the reply gets here. */
 	CALLS_MAX = 4 * RPC_CREDITS,
-	/* Further long calls of a connection wait. */
-	HEAP_BYTES_MAX = 4 * RPC_MESSAGE_MAX,
 	/* The least room for results that a call must leave. */
 	RESULTS_MIN = 32,
 	/* With one segment in each list. */
 	REQUEST_CHUNK_HEADER_MAX = 96,
 };
 
-struct rdma_link {
-	struct link link;
-	struct qp *qp;
-	struct rdma_peer peer;
-	struct connection *connection;
-};
-
-static struct rdma_link *rdma_of(struct link *link)
+/* A peer can stall its QP for ever: it chooses the time-out, and may keep saying that it is not
+ * ready. */
+void rdma_check_stall(struct timer *timer)
 {
-	return container_of(link, struct rdma_link, link);
-}
+	struct rdma_link *rdma = container_of(timer, struct rdma_link, stall);
 
-static inline void post(struct call *call, struct wr *wr, enum ibv_wr_opcode opcode,
-			struct buffer local)
-{
-	wr->local = local;
-	wr->opcode = opcode;
-	wr->flags = wr == &call->wr ? ENDS_BATCH : 0;
-	qp_post(rdma_of(call->link)->qp, wr);
-}
-
-static inline void post_transfer(struct call *call, struct wr *wr, enum ibv_wr_opcode opcode,
-				 const struct segment *segment, struct buffer local)
-{
-	wr->remote.key = segment->key;
-	wr->remote.address = segment->address;
-	post(call, wr, opcode, local);
-}
-
-/*
- * Reads the start of `chunk` into `into`. With `completed`, that ends the batch: `into` must then
- * not be empty.
- */
-static void read_chunk(struct call *call, const struct chunk *chunk, struct buffer into,
-		       void (*completed)(struct call *, bool))
-{
-	call->completed = completed;
-	for (uint32_t i = chunk->first_segment, done = 0; done < into.length; i++) {
-		const struct segment *segment = &call->chunks.segments[i];
-		uint32_t length = MIN(segment->length, into.length - done);
-		bool last = completed && done + length == into.length;
-
-		if (length)
-			post_transfer(call, last ? &call->wr : &call->transfers[i],
-				      IBV_WR_RDMA_READ, segment, buffer_slice(into, done, length));
-		done += length;
-	}
-}
-
-/* Fills the segments in order, and leaves in each the length that it got. No padding is written. */
-static inline void write_chunk(struct call *call, const struct chunk *chunk, struct buffer data)
-{
-	uint32_t done = 0;
-
-	for (unsigned int i = 0; i < chunk->segment_count; i++) {
-		unsigned int number = chunk->first_segment + i;
-		struct segment *segment = &call->chunks.segments[number];
-
-		segment->length = MIN(segment->length, data.length - done);
-		if (segment->length)
-			post_transfer(call, &call->transfers[number], IBV_WR_RDMA_WRITE, segment,
-				      buffer_slice(data, done, segment->length));
-		done += segment->length;
-	}
-}
-
-static void on_delivered(struct call *call, bool success)
-{
-	(void)success;
-	call_free(call);
-}
-
-static inline void post_send(struct call *call, enum ibv_wr_opcode opcode, struct buffer message)
-{
-	call->completed = on_delivered;
-	post(call, &call->wr, opcode, message);
-}
-
-static void send_error(struct call *call, enum chunk_error error)
-{
-	struct xdr_out out = xdr_out_of(call->reply, sizeof(call->reply));
-
-	count(&rpc_rdma_errors);
-	chunks_encode_error(&out, call->chunks.xid, RPC_CREDITS, error);
-	post_send(call, IBV_WR_SEND, buffer_of_bytes(out.start, (uint32_t)xdr_position(&out)));
-}
-
-/* For a call that no program has seen. */
-static void reject(struct call *call, enum chunk_error error)
-{
-	call->link->unanswered--;
-	send_error(call, error);
-}
-
-static void write_items(struct call *call)
-{
-	const struct chunk_header *header = &call->chunks;
-
-	for (unsigned int i = 0; i < call->item_count; i++) {
-		const struct item *item = &call->items[i];
-
-		if (item->in_chunk)
-			write_chunk(call, &header->writes[item->chunks_before],
-				    item_data(call, item));
-	}
-	for (unsigned int i = call->chunks_used; i < header->write_count; i++)
-		write_chunk(call, &header->writes[i], (struct buffer){ 0 });
-}
-
-/* The longest RPC message that fits a Send beside the Write list and the Reply chunk. */
-static uint32_t inline_room(const struct call *call)
-{
-	uint32_t size = rdma_of(call->link)->peer.receive_size;
-
-	return size - MIN(size, chunks_size_without_reads(&call->chunks));
-}
-
-static void rdma_reply(struct call *call)
-{
-	struct chunk_header *header = &call->chunks;
-	uint8_t *body = call_outgoing(call), *start;
-	enum ibv_wr_opcode opcode = IBV_WR_SEND;
-	bool is_long = header->has_reply && call_outgoing_length(call) > inline_room(call);
-
-	if (unlikely(call->public.results.failed)) {
-		send_error(call, ERR_CHUNK);
+	if (!rdma->batches)
 		return;
-	}
-	/* With several keys, one may be the padding's, which lasts as long as the connection. */
-	if (rdma_of(call->link)->peer.takes_invalidation && chunks_share_key(header)) {
-		opcode = IBV_WR_SEND_WITH_INV;
-		call->wr.immediate = header->segments[0].key;
-	}
-	write_items(call);
-	if (header->has_reply)
-		write_chunk(call, &header->reply,
-			    is_long ? results_gather(call, body) : (struct buffer){ 0 });
-	header->read_count = 0;
-	header->credits = RPC_CREDITS;
-	header->type = is_long ? RDMA_NOMSG : RDMA_MSG;
-	start = chunks_encode(header, body);
-	post_send(call, opcode,
-		  is_long ? buffer_of_bytes(start, (uint32_t)(body - start))
-			  : results_gather(call, start));
+	if (!rdma->moved)
+		link_close(&rdma->link, "it stalled in the middle of a transfer");
+	rdma->moved = false;
+	timer_arm(timer, STALL_LIMIT, rdma_check_stall);
 }
 
-static struct segment segment_of(const struct rpc_window *window)
+/* The most that the call can make us hold in pages or on the heap. */
+static inline uint32_t cost_of(const struct chunk_header *header)
 {
-	return (struct segment){ window->region->key, window->length,
-				 window->region->start + window->offset };
+	uint64_t cost = 0;
+
+	for (unsigned int i = 0; i < header->segment_count; i++)
+		cost += header->segments[i].length;
+	return (uint32_t)MIN(cost, 2 * RPC_MESSAGE_MAX);
 }
 
-static void rdma_request(struct call *call, const struct rpc_request *request)
+static inline bool can_afford(const struct rdma_link *rdma, uint32_t cost)
 {
-	struct chunk_header *header = &call->chunks;
-
-	header->xid = request->xid;
-	header->credits = RPC_CREDITS;
-	header->type = RDMA_MSG;
-	if (request->payload.length) {
-		chunk_set(header, &header->reads[header->read_count++],
-			  segment_of(&request->payload));
-		header->reads[0].position = call_outgoing_length(call);
-	}
-	if (request->data.length)
-		chunk_set(header, &header->writes[header->write_count++],
-			  segment_of(&request->data));
-	header->has_reply = request->long_reply.length != 0;
-	if (header->has_reply)
-		chunk_set(header, &header->reply, segment_of(&request->long_reply));
-	post_send(call, IBV_WR_SEND,
-		  results_gather(call, chunks_encode(header, call_outgoing(call))));
+	return !rdma->spent || rdma->spent + cost <= link_budget;
 }
 
-static void rdma_fetch(struct call *call, const struct buffer *into)
+static inline void start(struct call *call, uint32_t cost)
 {
-	if (into->length)
-		read_chunk(call, &call->chunks.reads[call->chunks.read_count - 1], *into,
-			   call_payload_done);
+	call->cost = cost;
+	rdma_of(call->link)->spent += cost;
+	rdma_start_call(call);
+}
+
+static inline void start_or_queue(struct call *call)
+{
+	struct rdma_link *rdma = rdma_of(call->link);
+	uint32_t cost = cost_of(&call->chunks);
+
+	if (likely(!cost || (STAILQ_EMPTY(&rdma->waiting) && can_afford(rdma, cost))))
+		start(call, cost);
 	else
-		call_payload_done(call, true);
+		STAILQ_INSERT_TAIL(&rdma->waiting, call, queue);
 }
 
-static void rdma_close(struct link *link)
+static void start_waiting(struct task *task)
 {
-	connection_close(rdma_of(link)->connection);
-}
+	struct rdma_link *rdma = container_of(task, struct rdma_link, resume);
+	struct call *call;
 
-static const struct transport rdma_transport = {
-	.kind = RPC_RDMA,
-	.reply = rdma_reply,
-	.request = rdma_request,
-	.fetch = rdma_fetch,
-	.close = rdma_close,
-};
-
-static bool xids_agree(const struct call *call)
-{
-	return call->message_length >= XDR_UNIT && load_be32(call->message) == call->chunks.xid;
-}
-
-/* The Read chunks that belong inside the message. */
-static const struct chunk *first_inner_chunk(const struct chunk_header *header)
-{
-	return &header->reads[header->type == RDMA_NOMSG];
-}
-
-/* The length of the message with those chunks put back and padded, or 0 if they do not fit it. */
-static uint32_t restored_length(const struct call *call)
-{
-	const struct chunk_header *header = &call->chunks;
-	uint64_t added = 0, end = XDR_UNIT;
-
-	for (const struct chunk *chunk = first_inner_chunk(header);
-	     chunk < header->reads + header->read_count; chunk++) {
-		if (chunk->position < end || chunk->position - added > call->message_length)
-			return 0;
-		added += xdr_padded(chunk->length);
-		end = chunk->position + xdr_padded(chunk->length);
+	while ((call = STAILQ_FIRST(&rdma->waiting)) && !rdma->link.closing &&
+	       can_afford(rdma, cost_of(&call->chunks))) {
+		STAILQ_REMOVE_HEAD(&rdma->waiting, queue);
+		start(call, cost_of(&call->chunks));
 	}
-	return call->message_length + added <= RPC_MESSAGE_MAX
-		       ? (uint32_t)(call->message_length + added)
-		       : 0;
+	rdma->resuming = false;
 }
 
-static void on_restored(struct call *call, bool success)
+static void rdma_refund(struct call *call)
 {
-	if (success)
-		call_start(call);
-	else
-		call_abandon(call);
-}
+	struct rdma_link *rdma = rdma_of(call->link);
 
-/* Returns NULL if the call has been dealt with. */
-static uint8_t *allocate_message(struct call *call, uint32_t length, void (*retry)(struct call *))
-{
-	uint8_t *buffer;
-
-	/* One that already holds memory goes on, or such calls could wait for each other. */
-	if (!call->long_message && call->link->heap_bytes >= HEAP_BYTES_MAX) {
-		call_pause(call, retry);
-		return NULL;
-	}
-	buffer = malloc(length);
-	if (!buffer) {
-		link_close(call->link, "no memory for its long call");
-		call_abandon(call);
-	}
-	return buffer;
-}
-
-/* Copies the message apart, and reads the inner chunks into the gaps. */
-static void restore_message(struct call *call)
-{
-	const struct chunk_header *header = &call->chunks;
-	const struct chunk *chunk, *end = header->reads + header->read_count, *last = NULL;
-	uint32_t length = restored_length(call), from = 0, to = 0;
-	uint8_t *buffer = allocate_message(call, length, restore_message);
-
-	if (!buffer)
+	rdma->spent -= call->cost;
+	if (likely(STAILQ_EMPTY(&rdma->waiting)) || rdma->resuming)
 		return;
-	count(&rpc_rdma_long_calls);
-	for (chunk = first_inner_chunk(header); chunk < end; chunk++) {
-		memcpy(buffer + to, call->message + from, chunk->position - to);
-		from += chunk->position - to;
-		to = chunk->position + (uint32_t)xdr_padded(chunk->length);
-		memset(buffer + chunk->position + chunk->length, 0, -chunk->length % XDR_UNIT);
-		if (chunk->length)
-			last = chunk;
-	}
-	memcpy(buffer + to, call->message + from, length - to);
-	call_adopt_message(call, buffer, length);
-	call->message_length = length;
-	if (!last) {
-		call_start(call);
-		return;
-	}
-	for (chunk = first_inner_chunk(header); chunk <= last; chunk++)
-		read_chunk(call, chunk, buffer_of_bytes(buffer + chunk->position, chunk->length),
-			   chunk == last ? on_restored : NULL);
-}
-
-/* A payload's chunk may hold its padding or not. */
-static inline void take_call_with_payload(struct call *call, const struct chunk *chunk)
-{
-	if (chunk->length >= call->payload_length &&
-	    chunk->length <= xdr_padded(call->payload_length))
-		call_start_without_payload(call);
-	else
-		reject(call, ERR_CHUNK);
-}
-
-/* The message is here, apart from the chunks inside it. */
-static inline void take_call(struct call *call)
-{
-	const struct chunk_header *header = &call->chunks;
-	const struct chunk *chunk = first_inner_chunk(header);
-	ptrdiff_t inner_count = header->reads + header->read_count - chunk;
-
-	if (unlikely(!xids_agree(call) || (inner_count && !restored_length(call))))
-		reject(call, ERR_CHUNK);
-	else if (!inner_count)
-		call_start(call);
-	else if (inner_count == 1 && call_locate_payload(call, call->message, chunk->position) &&
-		 call->payload_position == chunk->position)
-		take_call_with_payload(call, chunk);
-	else
-		restore_message(call);
-}
-
-static void on_long_call(struct call *call, bool success)
-{
-	if (success && !call->link->closing)
-		take_call(call);
-	else
-		call_abandon(call);
-}
-
-static void read_long_call(struct call *call)
-{
-	const struct chunk *chunk = &call->chunks.reads[0];
-	uint8_t *buffer;
-
-	if (!call->chunks.read_count || chunk->position || !chunk->length ||
-	    chunk->length > RPC_MESSAGE_MAX) {
-		reject(call, ERR_CHUNK);
-		return;
-	}
-	buffer = allocate_message(call, chunk->length, read_long_call);
-	if (!buffer)
-		return;
-	count(&rpc_rdma_long_calls);
-	call_adopt_message(call, buffer, chunk->length);
-	call->message_length = chunk->length;
-	read_chunk(call, chunk, buffer_of_bytes(buffer, chunk->length), on_long_call);
+	rdma->resuming = true;
+	core_post(core_self(), &rdma->resume, start_waiting);
 }
 
 /* RFC 8167, section 4.1: only the RPC message's type tells a reply from a call. */
@@ -450,22 +175,37 @@ static void received(struct qp *qp, struct wr *wr)
 		link_close(link, "it sent more calls than its credits allow");
 		call_abandon(call);
 	} else if (unlikely(error || !set_results_limit(call))) {
-		reject(call, error ? error : ERR_CHUNK);
-	} else if (likely(call->chunks.type == RDMA_MSG)) {
-		take_call(call);
+		rdma_reject(call, error ? error : ERR_CHUNK);
 	} else {
-		read_long_call(call);
+		start_or_queue(call);
 	}
 }
 
 static void sent(struct qp *qp, struct wr *wr)
 {
 	struct call *call = container_of(wr, struct call, wr);
+	struct rdma_link *rdma = rdma_of(qp->context);
 
-	(void)qp;
-	if (wr->flags & ENDS_BATCH)
-		call->completed(call, wr->status == IBV_WC_SUCCESS);
+	if (!(wr->flags & ENDS_BATCH))
+		return;
+	rdma->batches--;
+	rdma->moved = true;
+	call->completed(call, wr->status == IBV_WC_SUCCESS);
 }
+
+static void rdma_close(struct link *link)
+{
+	connection_close(rdma_of(link)->connection);
+}
+
+static const struct transport rdma_transport = {
+	.kind = RPC_RDMA,
+	.reply = rdma_reply,
+	.request = rdma_request,
+	.fetch = rdma_fetch,
+	.refund = rdma_refund,
+	.close = rdma_close,
+};
 
 static struct link *open_link(struct connection *connection,
 			      const struct rpc_program *const *programs)
@@ -476,6 +216,7 @@ static struct link *open_link(struct connection *connection,
 		return NULL;
 	rdma->link.public.local = connection->local;
 	rdma->link.public.peer = connection->remote;
+	STAILQ_INIT(&rdma->waiting);
 	rdma->connection = connection;
 	rdma->qp = connection->qp;
 	rdma->qp->context = &rdma->link;
@@ -493,11 +234,16 @@ static bool accepted(struct connection *connection, struct cm_offer *answer)
 
 static void closed(struct connection *connection, void *context, const char *reason)
 {
-	struct link *link = context;
+	struct rdma_link *rdma = rdma_of(context);
 
 	(void)connection;
 	(void)reason;
-	link_ended(link);
+	timer_cancel(&rdma->stall);
+	for (struct call *call; (call = STAILQ_FIRST(&rdma->waiting));) {
+		STAILQ_REMOVE_HEAD(&rdma->waiting, queue);
+		call_abandon(call);
+	}
+	link_ended(&rdma->link);
 }
 
 const struct connection_ops rdma_server_ops = {
@@ -543,7 +289,7 @@ static void disconnected(struct connection *connection, void *context, const cha
 		return;
 	}
 	remove_regions(dial, dial->region_count);
-	link_ended(context);
+	closed(connection, context, reason);
 }
 
 int rdma_dial(const struct endpoint *remote, struct core *core, struct rpc_dial *dial)

@@ -13,6 +13,9 @@ struct rpc_listener {
 
 /* After `cores_create`. Returns 0, or -1 with an error. */
 int rpc_start(void);
+/* Before the cores run: keeps what one connection's calls can pin well below a cache of this size.
+ */
+void rpc_fit_cache(uint64_t cache_bytes);
 /*
  * While the cores run: removes the listeners, closes every connection, and calls `stopped` on the
  * control core once every call and request has ended.

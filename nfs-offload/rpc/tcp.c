@@ -20,8 +20,6 @@
 COUNTER(rpc_tcp_bytes_placed, "Payload bytes that the kernel received straight into their pages")
 
 #define LAST_FRAGMENT UINT32_C(0x80000000)
-/* A peer that neither finishes its record nor reads its replies for this long is dropped. */
-#define STALL_LIMIT (30 * SECOND)
 
 enum {
 	MARK_BYTES = 4,
@@ -152,7 +150,8 @@ static enum progress begin_fragment(struct tcp_link *tcp)
 static bool is_saturated(const struct link *link, size_t output_bytes)
 {
 	return *link->programs &&
-	       (link->calls >= CALLS_MAX || output_bytes + link->heap_bytes >= HELD_BYTES_MAX);
+	       (link->calls >= CALLS_MAX ||
+		output_bytes + link->heap_bytes >= MIN(link_budget, HELD_BYTES_MAX));
 }
 
 static enum progress take_mark(struct tcp_link *tcp)

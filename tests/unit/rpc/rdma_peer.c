@@ -7,8 +7,11 @@ static struct xdr_out body;
 static struct wr *take_receive(struct qp *qp)
 {
 	struct peer *peer = qp->context;
-	struct message *message = &peer->receives[peer->posted++ % PEER_MESSAGES];
+	struct message *message = &peer->receives[peer->posted % PEER_MESSAGES];
 
+	if (peer->deaf)
+		return NULL;
+	peer->posted++;
 	message->wr.local = buffer_of_bytes(message->bytes, sizeof(message->bytes));
 	return &message->wr;
 }

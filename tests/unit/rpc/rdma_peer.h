@@ -17,6 +17,8 @@ struct message {
 struct peer {
 	struct connection *connection;
 	struct cm_offer answer;
+	/* It posts no receive. */
+	bool deaf;
 	/* Each covers all of `memory`, from address 0. */
 	struct mr regions[PEER_KEYS];
 	uint8_t memory[PEER_MEMORY_BYTES];

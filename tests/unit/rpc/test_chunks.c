@@ -230,13 +230,14 @@ static void other_chunked_opaques_are_put_back(void **state)
 	expect_stored(5002);
 }
 
-static void many_long_calls_wait_for_memory(void **state)
+static void calls_wait_for_their_connections_budget(void **state)
 {
 	struct peer *peer = peer_connect(4096, false);
 	struct xdr_out *body = new_body();
 	struct span *chunk = SPAN(SOURCE, RPC_PAYLOAD_MAX);
 
 	(void)state;
+	rpc_fit_cache(20 * MIB);
 	program.holding = true;
 	put_call(body, ++xid, PROC_NULL);
 	for (unsigned int i = 0; i < 12; i++)
@@ -404,7 +405,7 @@ int main(void)
 		WORLD_TEST(position_zero_chunk_holds_the_whole_call),
 		WORLD_TEST(position_zero_chunk_may_come_with_a_payload_chunk),
 		WORLD_TEST(other_chunked_opaques_are_put_back),
-		WORLD_TEST(many_long_calls_wait_for_memory),
+		WORLD_TEST(calls_wait_for_their_connections_budget),
 		WORLD_TEST(a_lone_key_is_invalidated),
 		WORLD_TEST(room_follows_the_threshold_and_the_chunks),
 		WORLD_TEST(a_saved_reply_uses_the_chunks_of_the_retry),

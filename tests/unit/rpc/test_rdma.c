@@ -132,6 +132,30 @@ static void a_silent_peer_gives_its_pages_back(void **state)
 	peer_close(peer);
 }
 
+static void a_peer_that_takes_no_reply_pins_little_and_not_for_long(void **state)
+{
+	struct peer *peer = peer_connect(4096, false);
+
+	(void)state;
+	peer->deaf = true;
+	act_as(client_core());
+	/* The longest wait between tries, 655 ms. */
+	assert_int_equal(qp_modify(peer->connection->qp,
+				   &(struct ibv_qp_attr){ .min_rnr_timer = 0 },
+				   IBV_QP_MIN_RNR_TIMER, NULL),
+			 0);
+	for (uint32_t xid = 0; xid < RPC_CREDITS; xid++) {
+		put_fetch(new_body(), xid, PROC_FETCH, RPC_PAYLOAD_MAX);
+		peer_send(peer, xid, (struct lists){ .writes = { SPAN(0, RPC_PAYLOAD_MAX) } });
+	}
+	let_pass(SECOND);
+	assert_int_equal(program.runs, 16);
+	let_pass(60 * SECOND);
+	assert_int_equal(program.runs, 16);
+	assert_int_equal(counted("rpc_connections_dropped"), 1);
+	assert_null(peer->connection);
+}
+
 /* The world checks afterwards that every call and page came back. */
 static void a_connection_may_end_at_any_moment(void **state)
 {
@@ -370,6 +394,7 @@ int main(void)
 		WORLD_TEST(one_stuck_connection_of_sixteen_stalls_no_other),
 		WORLD_TEST(a_payload_that_never_arrives_is_reported_and_not_cached),
 		WORLD_TEST(a_silent_peer_gives_its_pages_back),
+		WORLD_TEST(a_peer_that_takes_no_reply_pins_little_and_not_for_long),
 		WORLD_TEST(a_connection_may_end_at_any_moment),
 		WORLD_TEST(loss_changes_no_byte_and_runs_nothing_twice),
 		WORLD_TEST(a_retry_after_reconnecting_gets_the_first_reply),

@@ -274,5 +274,6 @@ void ethdev_stop(struct ethdev *device)
 	rte_mempool_free(device->small_frames);
 	rte_mempool_free(device->pages);
 	device->frames = NULL;
+	device->started = false;
 	pthread_mutex_unlock(&device->control_lock);
 }

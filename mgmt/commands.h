@@ -1,9 +1,8 @@
 /* What the daemon answers on its control socket. */
 #pragma once
 
-#include <jansson.h>
+#include "mgmt/request.h"
 
-/* Notes the time and the configuration that `status` reports. */
+/* Notes the time that `status` counts from. */
 void commands_start(void);
-/* A new reference. An unknown command gives an object with the key "error". */
-json_t *command_run(const char *name);
+void command_run(struct request *request);

@@ -17,8 +17,8 @@
 #include "dataplane/core.h"
 #include "dataplane/log.h"
 #include "dataplane/timer.h"
+#include "mgmt/capture.h"
 #include "mgmt/commands.h"
-#include "roce/verbs/service.h"
 #include "roce/verbs/socket_path.h"
 
 enum { REQUEST_MAX = 256, CALLERS_MAX = 1024 };
@@ -30,8 +30,11 @@ struct caller {
 	struct watch watch;
 	struct timer timeout;
 	LIST_ENTRY(caller) link;
-	char request[REQUEST_MAX];
+	char line[REQUEST_MAX];
 	size_t received;
+	struct request request;
+	/* A command has the request. */
+	bool waiting;
 	char *answer;
 	size_t answer_length, sent;
 };
@@ -74,21 +77,57 @@ static void write_answer(struct watch *watch, uint32_t events __rte_unused)
 		close(forget(caller));
 }
 
-static void answer(struct caller *caller)
+int request_take_connection(struct request *request)
 {
-	json_t *result = command_run(caller->request);
+	return forget(container_of(request, struct caller, request));
+}
 
-	caller->answer = json_dumps(result, JSON_COMPACT);
-	caller->answer_length = caller->answer ? strlen(caller->answer) : 0;
-	json_decref(result);
+void request_answer(struct request *request, json_t *answer)
+{
+	struct caller *caller = container_of(request, struct caller, request);
+
+	caller->answer = json_dumps(answer, JSON_COMPACT);
+	json_decref(answer);
+	if (!caller->answer || listener.fd < 0) {
+		close(forget(caller));
+		return;
+	}
+	caller->answer_length = strlen(caller->answer) + 1;
+	caller->answer[caller->answer_length - 1] = '\n';
+	caller->waiting = false;
 	caller->watch.ready = write_answer;
 	core_watch(&caller->watch, EPOLLOUT);
+	timer_arm(&caller->timeout, CALL_TIME, call_timed_out);
+}
+
+static bool is_privileged(int fd)
+{
+	struct ucred peer;
+
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) == 0 &&
+	       (peer.uid == 0 || peer.uid == geteuid());
+}
+
+static void run(struct caller *caller)
+{
+	struct request *request = &caller->request;
+	char *rest = NULL;
+
+	caller->line[strcspn(caller->line, "\n")] = '\0';
+	for (char *word = strtok_r(caller->line, " \t\r", &rest);
+	     word && request->word_count < REQUEST_WORDS_MAX; word = strtok_r(NULL, " \t\r", &rest))
+		request->words[request->word_count++] = word;
+	request->privileged = is_privileged(caller->watch.fd);
+	caller->waiting = true;
+	core_unwatch(&caller->watch);
+	timer_cancel(&caller->timeout);
+	command_run(request);
 }
 
 static void read_request(struct watch *watch, uint32_t events __rte_unused)
 {
 	struct caller *caller = container_of(watch, struct caller, watch);
-	ssize_t length = read(watch->fd, caller->request + caller->received,
+	ssize_t length = read(watch->fd, caller->line + caller->received,
 			      REQUEST_MAX - 1 - caller->received);
 
 	if (length <= 0) {
@@ -97,13 +136,8 @@ static void read_request(struct watch *watch, uint32_t events __rte_unused)
 		return;
 	}
 	caller->received += length;
-	if (!memchr(caller->request, '\n', caller->received))
-		return;
-	caller->request[strcspn(caller->request, "\r\n")] = '\0';
-	if (strcmp(caller->request, "verbs") == 0)
-		verbs_service_adopt(forget(caller));
-	else
-		answer(caller);
+	if (memchr(caller->line, '\n', caller->received))
+		run(caller);
 }
 
 static void resume_accepting(struct timer *timer __rte_unused)
@@ -185,8 +219,12 @@ void control_stop(void)
 {
 	for (struct caller *caller = LIST_FIRST(&callers), *next; caller; caller = next) {
 		next = LIST_NEXT(caller, link);
-		close(forget(caller));
+		if (!caller->waiting)
+			close(forget(caller));
+		else if (caller->request.cancel)
+			caller->request.cancel(&caller->request);
 	}
+	capture_stop();
 	if (listener.fd >= 0) {
 		timer_cancel(&accept_pause);
 		core_unwatch(&listener);

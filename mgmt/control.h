@@ -1,6 +1,6 @@
 /*
- * The control socket. A client sends one line, a command's name, and gets one JSON value back.
- * After the line "verbs", the connection is a verbs application's instead. Control core only.
+ * The control socket. A client sends one line, a command and its arguments, and gets one line of
+ * JSON back. Only "verbs" and "capture" keep the connection. Control core only.
  */
 #pragma once
 

@@ -1,9 +1,15 @@
-mgmt_needs = [nfs_offload, verbs_service, jansson]
+mgmt_needs = [nfs_offload, verbs_service, jansson, dependency('libmicrohttpd')]
 mgmt = declare_dependency(
-  link_with: static_library('mgmt', 'commands.c', 'control.c', 'options.c',
+  link_with: static_library('mgmt',
+    'activity.c', 'capture.c', 'census.c', 'commands.c', 'control.c', 'figures.c', 'inventory.c',
+    'listeners.c', 'options.c', 'prometheus.c', 'request.c', 'telemetry.c',
     dependencies: mgmt_needs),
   dependencies: mgmt_needs)
 
-executable('rnicd', 'rnicd.c', dependencies: mgmt, install: true)
+executable('rnicd', 'rnicd.c', dependencies: [mgmt, dependency('libsystemd')], install: true)
 
-executable('rnic', 'rnic.c', 'run_verbs.c', dependencies: [jansson, verbs_location], install: true)
+# It takes a few plain functions from the dataplane, and loads nothing of DPDK.
+executable('rnic',
+  'cli/ask.c', 'cli/capture.c', 'cli/doctor.c', 'cli/doctor_device.c', 'cli/main.c', 'cli/show.c',
+  'cli/sysfs.c', 'cli/top.c', 'run_verbs.c',
+  dependencies: [dataplane, jansson, verbs_location], install: true)

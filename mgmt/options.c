@@ -16,20 +16,22 @@ static const char usage[] =
 	"  --addr [PORT=]CIDR   an IPv4 or IPv6 address, on the first port unless PORT names\n"
 	"                       another (1, rnic1, 0000:3b:02.1); may repeat\n"
 	"  --mtu BYTES          the link MTU; default 1500, or that of af_packet's interface\n"
+	"  --vlan ID            tag every frame with this VLAN, and take no others\n"
+	"  --priority 0-7       the 802.1p priority in that tag\n"
+	"  --dscp 0-63          the DSCP of packets that have none of their own\n"
 	"  --export 'DIR [CLIENT(OPTIONS)...]'\n"
 	"                       one line of exports(5); may repeat. A bare DIR is read-write\n"
 	"                       for the ports' own subnets, with root squashed\n"
 	"  --exports FILE       an exports(5) file, read again on SIGHUP\n"
-	"  --cache SIZE         memory for file data, such as 512M or 4G; the default fits the "
-	"EAL's\n"
+	"  --cache SIZE         memory for file data, such as 512M or 4G; default: what fits\n"
 	"  --state-dir DIR      what must outlive a restart; default /var/lib/rnicd\n"
 	"  --lease SECONDS      the NFSv4 lease and grace time; default 90\n"
+	"  --metrics IP:PORT    serve Prometheus there, such as 127.0.0.1:9587 or [::]:9587\n"
 	"  --spin               keep poll cores spinning when idle, for the lowest latency\n"
 	"  --help, --version\n"
 	"\n"
 	"The usual EAL arguments:\n"
-	"  -l LIST              CPUs: the first is the control core, the others poll; one does "
-	"both\n"
+	"  -l LIST              CPUs: the first controls and the others poll; one does both\n"
 	"  -a PCI-ADDRESS       a NIC or VF to use      --vdev DEVICE      a virtual port\n"
 	"  --no-huge -m MIB     run without hugepages   --log-level=info   show DPDK's own log\n"
 	"\n"
@@ -50,6 +52,7 @@ static const struct option known[] = {
 	{ "cache", required_argument, NULL, 'c' },
 	{ "state-dir", required_argument, NULL, 's' },
 	{ "lease", required_argument, NULL, 'l' },
+	{ "metrics", required_argument, NULL, 'M' },
 	{ "spin", no_argument, NULL, 'p' },
 	{ 0 },
 };
@@ -88,13 +91,27 @@ static int parse_cache(struct nfs_config *nfs, const char *text)
 
 static int parse_lease(struct nfs_config *nfs, const char *text)
 {
-	char *end;
-	unsigned long seconds = strtoul(text, &end, 10);
+	int seconds = parse_number("--lease", text, 1, LEASE_SECONDS_MAX);
 
-	if (*end || seconds < 1 || seconds > LEASE_SECONDS_MAX)
-		return error_set("--lease '%s' is not a number of seconds from 1 to %d", text,
-				 LEASE_SECONDS_MAX);
 	nfs->lease_seconds = seconds;
+	return MIN(seconds, 0);
+}
+
+static int parse_metrics(struct endpoint *endpoint, const char *text)
+{
+	const char *colon = strrchr(text, ':');
+	bool bracketed = colon && text[0] == '[' && colon[-1] == ']';
+	char ip[sizeof(struct ip_text)] = "";
+	int port = colon ? parse_number("its port", colon + 1, 1, UINT16_MAX) : -1;
+
+	if (colon)
+		snprintf(ip, sizeof(ip), "%.*s", (int)(colon - text) - 2 * bracketed,
+			 text + bracketed);
+	if (port < 0 || !ip_parse(ip, &endpoint->ip) || bracketed == ip_is_v4(&endpoint->ip))
+		return error_set("--metrics '%s' is not an address and a port: write it like "
+				 "127.0.0.1:9587 or [::]:9587",
+				 text);
+	endpoint->port = port;
 	return 0;
 }
 
@@ -126,6 +143,8 @@ static int parse_option(struct options *options, int option, const char **lines,
 		return 0;
 	case 'l':
 		return parse_lease(&options->nfs, optarg);
+	case 'M':
+		return parse_metrics(&options->metrics, optarg);
 	case 'p':
 		options->spin = true;
 		return 0;

@@ -9,6 +9,8 @@ struct options {
 	char **eal_arguments;
 	struct launch_options dataplane;
 	struct nfs_config nfs;
+	/* Port 0: no Prometheus endpoint. */
+	struct endpoint metrics;
 	bool spin;
 };
 

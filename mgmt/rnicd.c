@@ -2,11 +2,16 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include <systemd/sd-daemon.h>
+
 #include "dataplane/cores.h"
 #include "dataplane/log.h"
 #include "mgmt/commands.h"
 #include "mgmt/control.h"
+#include "mgmt/figures.h"
 #include "mgmt/options.h"
+#include "mgmt/prometheus.h"
+#include "mgmt/telemetry.h"
 #include "roce/roce.h"
 #include "roce/verbs/service.h"
 
@@ -14,18 +19,29 @@ enum { EXIT_USAGE = 2 };
 
 static int exit_status = EXIT_SUCCESS;
 
+/* NFS and verbs stop side by side, so that a stuck application cannot delay the write-back. */
+static void service_stopped(void)
+{
+	static unsigned int running = 2;
+
+	if (--running == 0)
+		cores_stop();
+}
+
 static void nfs_stopped(int result)
 {
 	if (result < 0) {
 		log_event("%s", error_text());
 		exit_status = EXIT_FAILURE;
 	}
-	cores_stop();
+	service_stopped();
 }
 
-static void verbs_stopped(void)
+static void stop_management(void)
 {
-	nfs_service_stop(nfs_stopped);
+	prometheus_stop();
+	figures_stop();
+	control_stop();
 }
 
 static void take_signal(int signal)
@@ -40,8 +56,10 @@ static void take_signal(int signal)
 	}
 	stopping = true;
 	log_event("stopping");
-	control_stop();
-	verbs_service_stop(verbs_stopped);
+	sd_notify(false, "STOPPING=1");
+	stop_management();
+	verbs_service_stop(service_stopped);
+	nfs_service_stop(nfs_stopped);
 }
 
 static int start(const struct options *options)
@@ -50,7 +68,10 @@ static int start(const struct options *options)
 	    launch_start(options->eal_count, options->eal_arguments, &options->dataplane) < 0 ||
 	    roce_start() < 0 || nfs_service_start(&options->nfs) < 0 || control_start() < 0)
 		return -1;
+	if (options->metrics.port && prometheus_start(&options->metrics) < 0)
+		return -1;
 	commands_start();
+	telemetry_start();
 	launch_on_signal(take_signal);
 	for (unsigned int i = 0; i < port_count(); i++) {
 		const struct port *port = port_at(i);
@@ -59,6 +80,7 @@ static int start(const struct options *options)
 			  port->addresses[0].used ? cidr_text(&port->addresses[0].cidr).text
 						  : "no address yet");
 	}
+	sd_notify(false, "READY=1");
 	return 0;
 }
 
@@ -76,7 +98,7 @@ int main(int count, char **arguments)
 		log_event("%s", error_text());
 		exit_status = EXIT_FAILURE;
 	}
-	control_stop();
+	stop_management();
 	launch_close_ports();
 	nfs_service_free();
 	wires_stop();

@@ -9,10 +9,23 @@
 #include "nfs-offload/cache/cache.h"
 #include "nfs-offload/fs/export.h"
 #include "nfs-offload/service.h"
+#include "rdma/numbers.h"
 #include "rdma/wire.h"
-#include "roce/verbs/service.h"
 
 enum { ANONYMOUS_ID = 65534 };
+
+struct qp_line {
+	const char *wire, *type, *owner;
+	uint32_t qpn, peer_qpn, core;
+	enum ibv_qp_state state;
+	enum ibv_mtu mtu;
+	struct in6_addr peer;
+};
+
+struct qp_list {
+	size_t count;
+	struct qp_line lines[QP_COUNT_MAX];
+};
 
 static json_t *addresses_of(const struct port *port)
 {
@@ -36,17 +49,17 @@ static json_t *describe_port(struct port *port)
 	struct rte_eth_stats frames = { 0 };
 	bool counted = port_read_statistics(port, &frames);
 
-	return json_pack("[sos sos ii ooo io oo o]", port->name, json_of_text(port->device_name),
-			 port->driver_name, port->link_up ? "up" : "down",
-			 number_if(port->link_up && port->megabits_per_second,
-				   port->megabits_per_second),
-			 mac_text(&port->mac).text, port->mtu, mtu_bytes(port_path_mtu(port)),
-			 number_if(marking->tagged, marking->vlan),
-			 number_if(marking->tagged, marking->priority),
-			 number_if(marking->dscp, marking->dscp), ethdev_of(port)->queue_count,
-			 number_if(port->numa_node >= 0, port->numa_node),
-			 number_if(counted, (json_int_t)frames.ipackets),
-			 number_if(counted, (json_int_t)frames.opackets), addresses_of(port));
+	return json_pack(
+		"[sos sos ii ooo io oo o]", port->name, json_of_text(port->device_name),
+		port->driver_name, port->link_up ? "up" : "down",
+		number_if(port->link_up && port->megabits_per_second, port->megabits_per_second),
+		mac_text(&port->mac).text, port->mtu, mtu_bytes(port_path_mtu(port)),
+		number_if(marking->tagged, marking->vlan),
+		number_if(marking->tagged, marking->priority),
+		number_if(marking->dscp, marking->dscp), ethdev_of(port)->queue_count,
+		number_if(port->numa_node >= 0, port->numa_node),
+		number_if(counted, (json_int_t)frames.ipackets),
+		number_if(counted, (json_int_t)frames.opackets), addresses_of(port));
 }
 
 json_t *list_ports(void)
@@ -59,70 +72,79 @@ json_t *list_ports(void)
 	return table;
 }
 
-struct owner_search {
-	const struct mr_table *table;
-	pid_t pid;
-};
-
-static void match_owner(const struct verbs_application_summary *application, void *context)
+static const char *wire_name(const struct qp *qp)
 {
-	struct owner_search *search = context;
+	enum wire_kind kind = 0;
 
-	if (application->table == search->table)
-		search->pid = application->pid;
+	while (!wire_of(kind) || wire_of(kind)->qp != qp->wire)
+		kind++;
+	return wire_of(kind)->name;
 }
 
-/* `last` saves the search for the next QP of the same owner. */
-static pid_t owner_of(const struct qp_summary *qp, struct owner_search *last)
+/* Only copies, since QPs cannot come or go meanwhile. */
+static void note_qp(const struct qp *qp, struct core *owner, void *context)
 {
-	if (last->table != qp->table) {
-		*last = (struct owner_search){ .table = qp->table };
-		verbs_service_visit(match_owner, last);
-	}
-	return last->pid;
+	struct qp_list *list = context;
+	struct ibv_qp_attr attributes;
+
+	if (list->count == QP_COUNT_MAX)
+		return;
+
+	struct qp_line *line = &list->lines[list->count++];
+
+	qp_query(qp, &attributes);
+	*line = (struct qp_line){
+		.wire = wire_name(qp),
+		.type = qp->type == IBV_QPT_RC	 ? "rc"
+			: qp->type == IBV_QPT_UC ? "uc"
+						 : "ud",
+		.owner = qp->pd->table->trusted ? "nfs" : "verbs",
+		.qpn = qp->qpn,
+		.state = attributes.qp_state,
+		.core = core_index(owner),
+		.peer_qpn = attributes.dest_qp_num,
+		.mtu = attributes.path_mtu,
+	};
+	memcpy(&line->peer, &attributes.ah_attr.grh.dgid, sizeof(line->peer));
 }
 
-static json_t *describe_qp(const struct port *port, const struct qp_summary *qp, pid_t owner)
+static json_t *describe_qp(const struct port *port, const struct qp_line *qp)
 {
-	static const char *const states[] = { "reset", "init", "rtr", "rts", "sqd", "sqe", "error" };
-	const char *type = qp->type == IBV_QPT_RC ? "rc" : qp->type == IBV_QPT_UC ? "uc" : "ud";
-	bool has_peer = !ip_is_any(&qp->destination);
+	static const char *const states[] = {
+		"reset", "init", "rtr", "rts", "sqd", "sqe", "error"
+	};
 
-	return json_pack("[si ss oi s?o ii o]", port->name, qp->qpn, type,
-			 states[MIN(qp->state, IBV_QPS_ERR)], number_if(owner, owner), qp->core,
-			 has_peer ? ip_text(&qp->destination).text : NULL,
-			 number_if(has_peer, qp->peer_qpn), qp->mtu, qp->window,
-			 number_if(qp->round_trip, (json_int_t)qp->round_trip));
+	return json_pack("[si ssss i s?oo]", port->name, qp->qpn, qp->wire, qp->type,
+			 states[MIN(qp->state, IBV_QPS_ERR)], qp->owner, qp->core,
+			 ip_is_any(&qp->peer) ? NULL : ip_text(&qp->peer).text,
+			 number_if(qp->peer_qpn, qp->peer_qpn),
+			 number_if(qp->mtu, mtu_bytes(qp->mtu)));
 }
 
-static int by_owner(const void *left, const void *right)
+static int by_peer(const void *left, const void *right)
 {
-	const struct qp_summary *a = left, *b = right;
+	const struct qp_line *a = left, *b = right;
 
-	if (a->table != b->table)
-		return (uintptr_t)a->table < (uintptr_t)b->table ? -1 : 1;
-	return (int)a->qpn - (int)b->qpn;
+	return memcmp(&a->peer, &b->peer, sizeof(a->peer)) ?: (int)a->qpn - (int)b->qpn;
 }
 
 json_t *list_qps(void)
 {
-	struct qp_summary *qps = calloc(QP_COUNT_MAX, sizeof(*qps));
-	struct owner_search last = { 0 };
+	struct qp_list *list = malloc(sizeof(*list));
 
-	if (!qps)
+	if (!list)
 		return NULL;
 
-	json_t *table =
-		table_create("port qpn type state pid core peer peer_qpn mtu window round_trip_ns");
+	json_t *table = table_create("port qpn wire type state owner core peer peer_qpn mtu");
 
 	for (unsigned int i = 0; i < port_count(); i++) {
-		size_t count = qps_list(port_at(i), qps, QP_COUNT_MAX);
-
-		qsort(qps, count, sizeof(*qps), by_owner);
-		for (const struct qp_summary *qp = qps; qp < qps + count; qp++)
-			table_add_row(table, describe_qp(port_at(i), qp, owner_of(qp, &last)));
+		list->count = 0;
+		qps_visit(port_at(i), note_qp, list);
+		qsort(list->lines, list->count, sizeof(*list->lines), by_peer);
+		for (size_t number = 0; number < list->count; number++)
+			table_add_row(table, describe_qp(port_at(i), &list->lines[number]));
 	}
-	free(qps);
+	free(list);
 	return table;
 }
 

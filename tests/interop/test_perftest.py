@@ -55,13 +55,13 @@ def ipv6_gid_index(station):
     return re.search(rf"GID\[ *(\d+)\]:\s*{station.ip6}, RoCE v2", table)[1]
 
 
-def run_perftest(request, place, command):
+def run_perftest(request, place, command, iterations=8):
     ours = request.getfixturevalue("nic")
     other = ours if place == "one-device" else request.getfixturevalue(
         "second_nic" if place == "two-daemons" else "guest")
     server, client = (other, ours) if place == "linux-server" else (ours, other)
     ipv6 = command.endswith("ipv6")
-    command = f"{command.removesuffix('ipv6')} -p {next(ports)} -n 8 -F"
+    command = f"{command.removesuffix('ipv6')} -p {next(ports)} -n {iterations} -F"
 
     def command_for(station):
         return f"{command} -x {ipv6_gid_index(station)} --ipv6" if ipv6 else command
@@ -89,6 +89,14 @@ def test_sample(request, place, command):
 
 def test_odd_sizes_stay_on_the_fast_way(request):
     run_perftest(request, "one-device", "ib_write_bw -R -s 65537")
+
+
+def test_a_stream_of_messages_hardly_ever_wakes_the_daemon(request, nic):  # noqa: F811
+    before = nic.stats()
+    run_perftest(request, "one-device", "ib_write_bw -s 64", iterations=50000)
+    after = nic.stats()
+    assert after["verbs_sends"] - before["verbs_sends"] == 50000
+    assert after["core_wakeups"] - before["core_wakeups"] < 0.1 * 50000
 
 
 @pytest.mark.slow

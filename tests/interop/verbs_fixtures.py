@@ -48,7 +48,7 @@ class Program:
     """A verbs program under `rnic run`, or on a guest's Soft-RoCE."""
 
     def __init__(self, station, command, seconds):
-        self.script = f"timeout -k 1 {seconds} {command}"
+        self.script = f"timeout -k 1 {seconds} stdbuf -oL {command}"
         self.seconds = seconds
         self.job = self.process = None
         if isinstance(station, Guest):

@@ -200,8 +200,8 @@ static enum nfs4_status begin_operation(struct compound *c)
 	c->begun++;
 	c->remaining--;
 	c->fs.granted = 0;
-	xdr_put_u32(&call->results, legal ? code : OP_ILLEGAL);
-	c->status_position = xdr_put_blank(&call->results);
+	c->status_position = xdr_position(&call->results) + XDR_UNIT;
+	xdr_put_u64(&call->results, (uint64_t)(legal ? code : OP_ILLEGAL) << 32 | NFS4_OK);
 	if (unlikely(!legal))
 		return call->args.failed ? NFS4ERR_BADXDR : NFS4ERR_OP_ILLEGAL;
 	status = c->slot ? NFS4_OK : check_position(c, code);
@@ -295,7 +295,7 @@ void nfs4_compound_serve(struct rpc_call *call)
 		return;
 	}
 	count(&nfs4_compounds);
-	memset(c, 0, offsetof(struct compound, next_step));
+	memset(c, 0, offsetof(struct compound, minor_version));
 	c->stamp = meter_start();
 
 	struct xdr_bytes tag = xdr_opaque(&call->args, NFS4_OPAQUE_MAX);

@@ -106,31 +106,32 @@ enum payload_phase { PAYLOAD_NONE, PAYLOAD_ASKED, PAYLOAD_AWAITED, PAYLOAD_ARRIV
 
 /* Lives in its call's scratch space. */
 struct compound {
-	const struct operation *operation, *main_operation;
-	struct meter_stamp stamp;
-	uint32_t minor_version;
-	/* `remaining` does not count the running operation. */
-	uint32_t begun, remaining;
-	uint32_t count_position, status_position;
-
-	/* Set by SEQUENCE. */
+	/* These start as zeros. They are few enough for plain stores to clear. */
+	const struct operation *main_operation;
 	struct slot *slot;
 	struct nfs4_session *session;
-	uint32_t sequence;
-	uint32_t reply_limit;
-	/* What follows SEQUENCE, to tell a retry from another request. */
-	struct xdr_in request;
-	uint32_t slot_waits;
-	bool cache_this;
-	bool retry_uncached;
-
-	bool changed;
-	bool rest_is_well_formed;
-	bool attr_is_current;
-	enum payload_phase payload;
 	/* The running operation's, which the engine frees when it ends. */
 	struct fs_hold *hold;
 	char *buffer;
+	uint32_t begun;
+	uint32_t slot_waits;
+	enum payload_phase payload;
+	bool cache_this;
+	bool retry_uncached;
+	bool changed;
+	bool rest_is_well_formed;
+	bool attr_is_current;
+
+	uint32_t minor_version;
+	/* It does not count the running operation. */
+	uint32_t remaining;
+	uint32_t count_position, status_position;
+	uint32_t reply_limit;
+	const struct operation *operation;
+	struct meter_stamp stamp;
+	/* SEQUENCE's number, and what follows it, to tell a retry from another request. */
+	uint32_t sequence;
+	struct xdr_in request;
 
 	/* Where a suspended operation goes on, and the file operation's result. */
 	step_fn *next_step;

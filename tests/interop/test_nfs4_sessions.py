@@ -298,14 +298,14 @@ def test_every_address_leads_to_the_same_server_and_names_the_others(new_rnicd, 
 
 
 def test_an_expired_client_is_freed_and_a_live_one_is_not(new_rnicd, connect):
-    server = new_rnicd(options=["--lease", "2"])
+    server = new_rnicd(options=["--lease", "3"])
     silent, live = Client(connect(server)), Client(connect(server))
     unconfirmed, = succeeded(live.connection.compound(op.exchange_id("never confirmed")))
     file, stateid = silent.open(server.folder / "file")
-    silent.do(file, op.lock(stateid))
     renewed = time.monotonic()
+    silent.do(file, op.lock(stateid))
     wait_until(lambda: live.status(file, op.lockt()) == Status.OK, "the lease to end")
-    assert time.monotonic() - renewed > 1.9
+    assert time.monotonic() - renewed > 2.9
     assert silent.status() == Status.BADSESSION
     assert live.status(op.create_session(unconfirmed.client, 1)) == Status.STALE_CLIENTID
     assert not list((server.scratch / "state").glob("nfs4-client-*"))

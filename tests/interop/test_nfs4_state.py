@@ -239,7 +239,7 @@ def test_with_nobody_to_wait_for_there_is_no_grace(rnicd, connect):
 def test_a_client_is_on_record_only_while_it_uses_files(new_rnicd, connect):
     def records():
         return list((server.scratch / "state").glob("nfs4-client-*"))
-    server = new_rnicd(options=["--lease", "2"])
+    server = new_rnicd(options=["--lease", "3"])
     client = Client(connect(server))
     file, stateid = client.open(server.folder / "file")
     assert records()
@@ -250,14 +250,14 @@ def test_a_client_is_on_record_only_while_it_uses_files(new_rnicd, connect):
 
 
 def test_who_misses_one_grace_period_cannot_reclaim_in_the_next(new_rnicd, connect):
-    lab = Restarts(new_rnicd(options=["--lease", "3"]), connect, "absent", "unfinished")
-    lab.crash()
+    lab = Restarts(new_rnicd(options=["--lease", "4"]), connect, "absent", "unfinished")
     began = time.monotonic()
+    lab.crash()
     unfinished, newcomer = lab.returning("unfinished"), Client(connect(lab.server))
     assert lab.reclaim(unfinished) == Status.OK
     wait_until(lambda: unfinished.do() and newcomer.status(
         lab.files["absent"], op.open_(), op.lock(op.CURRENT)) == Status.OK, "grace to end")
-    assert time.monotonic() - began > 1
+    assert time.monotonic() - began > 3.9
     lab.crash()
     for name in "absent", "unfinished":
         assert lab.reclaim(lab.returning(name)) == Status.NO_GRACE

@@ -131,7 +131,9 @@ def test_frames_of_other_vlans_are_dropped(host, new_rnicd):
 def test_fragments_pass_and_oversized_frames_do_not(host, new_rnicd):
     rnicd = new_rnicd(options=["--dscp", "26"], mtu=1500)
     rnicd.run("ip link set veth0 mtu 9000")
-    assert ping(host, rnicd.ip, 8000) and ping(host, rnicd.ip, 30000)
+    assert ping(host, rnicd.ip, 8000)
+    # The kernel joins these fragments for af_packet, into more than a slot holds.
+    assert not ping(host, rnicd.ip, 30000, seconds=1)
     rnicd.run("ip link set rnic0 mtu 9000")
     assert not ping(host, rnicd.ip, 8000, seconds=1)
     wait_until(lambda: rnicd.stats()["netdev_dropped_too_long"] == 1, "the drop")

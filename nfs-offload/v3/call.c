@@ -22,6 +22,12 @@ static void reply(struct rpc_call *rpc)
 	rpc_reply(rpc);
 }
 
+static bool needs_regular_file(uint32_t procedure)
+{
+	return procedure == NFS3_SETATTR || procedure == NFS3_READ || procedure == NFS3_WRITE ||
+	       procedure == NFS3_COMMIT;
+}
+
 void nfs3_finish(struct fs_call *fs, int result)
 {
 	struct nfs3_call *call = nfs3_call_of(fs);
@@ -35,6 +41,8 @@ void nfs3_finish(struct fs_call *fs, int result)
 		rpc_refuse(rpc, RPC_GARBAGE_ARGS);
 		return;
 	}
+	if (unlikely(result == -ELOOP) && needs_regular_file(rpc->procedure))
+		result = -EINVAL;
 	xdr_put_u32(&rpc->results, nfs3_status_of(result));
 	call->procedure->put(call, &rpc->results, result == 0);
 	reply(rpc);

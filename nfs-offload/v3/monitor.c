@@ -352,6 +352,13 @@ static int load_record(const char *name, void *context __rte_unused)
 	return 0;
 }
 
+/* The time counts from the first turn: filling a large cache may have taken minutes. */
+static void begin_waiting(struct timer *timer)
+{
+	timer_arm(&monitor.sweep, monitor.grace_time, sweep);
+	send_notices(timer);
+}
+
 int monitor_start(uint64_t grace_time, void (*drop)(struct host *host))
 {
 	uint32_t state = htobe32(1);
@@ -373,7 +380,7 @@ int monitor_start(uint64_t grace_time, void (*drop)(struct host *host))
 		  (double)grace_time / SECOND, monitor.host_count);
 	monitor.in_grace = true;
 	lock_grace_begin();
-	timer_arm(&monitor.retry, 0, send_notices);
+	timer_arm(&monitor.retry, 0, begin_waiting);
 	return 0;
 }
 

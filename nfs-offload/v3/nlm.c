@@ -130,19 +130,11 @@ static void held(struct fs_call *fs, int result)
 }
 
 /* As in READ and WRITE, a file's owner is let in: its open may have preceded a chmod. */
-static void checked(struct fs_call *fs, int result)
+static unsigned int rights_needed(const struct nlm_call *call, uint32_t procedure)
 {
-	struct nlm_call *call = container_of(fs, struct nlm_call, fs);
-	unsigned int rights = 0;
-
-	if (result == FS_PENDING)
-		return;
-	if (rpc_call_of_scratch(call)->procedure == NLM_LOCK)
-		rights = call->request.span.exclusive ? FS_MAY_WRITE : FS_MAY_READ;
-	if (!result && fs->attr.uid == fs->user.uid && fs->user.uid != 0)
-		fs->granted = rights;
-	fs->done = held;
-	held(fs, result ? result : fs_hold(fs, &call->request.handle, rights));
+	if (procedure != NLM_LOCK)
+		return 0;
+	return FS_OR_OWNER | (call->request.span.exclusive ? FS_MAY_WRITE : FS_MAY_READ);
 }
 
 /* nlm4_lock. */
@@ -188,7 +180,7 @@ static void serve(struct rpc_call *rpc)
 	}
 	*call = (struct nlm_call){
 		.key = { .peer = rpc->connection->peer.ip, .local = rpc->connection->local.ip },
-		.fs.done = checked,
+		.fs.done = held,
 	};
 	nfs_identify(&call->fs, rpc);
 	decode(call, &rpc->args, rpc->procedure);
@@ -197,7 +189,8 @@ static void serve(struct rpc_call *rpc)
 	else if (call->request.span.last < call->request.span.first)
 		finish(call, NLM4_FBIG);
 	else
-		checked(&call->fs, fs_check(&call->fs, &call->request.handle));
+		held(&call->fs, fs_hold(&call->fs, &call->request.handle,
+					rights_needed(call, rpc->procedure)));
 }
 
 /* The asynchronous forms and DOS shares, which Linux's client never sends, are refused. */

@@ -13,7 +13,7 @@
 
 enum { PORTMAP_CALLIT = 5, PORTMAP_GETTIME = 6, PORTMAP_GETVERSADDR = 9 };
 enum { MAPPINGS_MAX = 64 };
-#define REGISTRATION_TIMEOUT (2 * SECOND)
+#define REGISTRATION_TIMEOUT (10 * SECOND)
 
 /* One version of one program on one netid. */
 struct mapping {
@@ -184,6 +184,7 @@ static const struct rpc_program *const programs[] = {
 /* The host's rpcbind is told of one mapping after another. */
 static struct {
 	bool present;
+	struct task first_turn;
 	struct rpc_request request;
 	/* The mapping that the request concerns, or NULL when there is no request. */
 	struct mapping *current;
@@ -288,6 +289,12 @@ static void add_mappings(const struct rpc_program *const *list)
 	}
 }
 
+/* Not before the cores run, or a slow start would use up the first request's time. */
+static void announce(struct task *task __rte_unused)
+{
+	portmap_refresh();
+}
+
 int portmap_start(const struct rpc_program *const *announced)
 {
 	const struct endpoint local = { .port = PORTMAP_PORT };
@@ -299,7 +306,7 @@ int portmap_start(const struct rpc_program *const *announced)
 	mappings_end = mappings;
 	add_mappings(programs);
 	add_mappings(announced);
-	portmap_refresh();
+	core_post(core_self(), &host.first_turn, announce);
 	return 0;
 }
 

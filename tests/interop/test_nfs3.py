@@ -70,6 +70,7 @@ def test_nothing_leads_out_of_the_export(client, server, folder, top):
     assert client.status(Nfs.LOOKUP, root, opaque(b"a\0b")) == Status.ACCES
     (folder / "out").symlink_to(server.scratch)
     assert client.status(Nfs.LOOKUP, client.lookup(top, "out"), opaque("state")) == Status.NOTDIR
+    assert client.status(Nfs.READ, client.lookup(top, "out"), u64(0) + u32(1)) == Status.INVAL
     for path in server.scratch, server.folder / "..", folder / "out":
         assert client.try_mount(path)[0] != Status.OK
 

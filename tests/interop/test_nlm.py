@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 
 import pytest
 
@@ -176,6 +177,9 @@ def test_a_lock_needs_a_real_range_a_real_file_and_permission(server, rival):
     assert rival.lock(1 << 63, (1 << 63) + 1) == TOO_BIG
     rival.uid = 1000
     assert rival.lock() == FAILED
+    os.chown(server.folder / "file", rival.uid, 0)
+    os.chmod(server.folder / "file", 0o444)
+    assert rival.lock() == GRANTED
     rival.file = rival.file[::-1]
     assert rival.lock() == STALE
 

@@ -1,12 +1,15 @@
 """MOUNT, the portmapper and NFSACL, with Linux's own tools."""
 
+import contextlib
 import os
 import re
+import socket
 
 import pytest
 
 import file_checks as checks
 from lab.process import run, wait_until
+from rpc_client import RpcClient, u32
 
 SERVICES = {("100003", "3", "tcp", "2049"), ("100227", "3", "tcp", "2049"),
             ("100005", "3", "udp", "20048"), ("100005", "3", "tcp", "20048"),
@@ -43,11 +46,14 @@ def test_showmount_and_a_bare_export(guest, host, new_rnicd):
 
 
 def test_a_refused_mount_says_why(guest, new_rnicd):
-    rnicd = new_rnicd(clients="198.19.0.0/16(rw)")
-    with pytest.raises(AssertionError, match="access denied by server"):
-        with guest.mount(rnicd, "rdma,vers=3,nolock"):
-            pass
-    assert f"refused to let {guest.ip} mount {rnicd.folder}" in rnicd.log
+    rnicd = new_rnicd(launch=False)
+    rnicd.options += ["--export", f"{rnicd.scratch} 198.19.0.0/16(rw)"]
+    rnicd.launch()
+    for path, complaint in (rnicd.scratch, "access denied"), (rnicd.folder / "x", "No such file"):
+        with pytest.raises(AssertionError, match=complaint):
+            with guest.mounted(f"{rnicd.ip}:{path}", "rdma,vers=3,nolock"):
+                pass
+        assert f"refused to let {guest.ip} mount {path}:" in rnicd.log
 
 
 def test_an_address_added_later_is_served(network, guest, rnicd):
@@ -75,24 +81,40 @@ def test_acls_are_stored_inherited_and_obeyed(guest, rnicd):
     assert seen.count("user:1234:rw-") == 2 and seen.count("user:2399:r--") == 1
 
 
-def test_rnicd_registers_with_the_hosts_own_rpcbind(guest, host, new_rnicd):
+def registered(rnicd):
+    return table(rnicd.run(["rpcinfo", "-p", "127.0.0.1"], check=False))
+
+
+@pytest.fixture
+def beside_rpcbind(new_rnicd):
     rnicd = new_rnicd(launch=False)
     # With a /run of its own, it cannot meet an rpcbind that this machine may have.
     rnicd.start("mount -t tmpfs run /run; exec rpcbind -f")
+    wait_until(lambda: ("100000", "2", "udp", "111") in registered(rnicd), "rpcbind")
+    return rnicd
 
-    def registered():
-        return table(rnicd.run(["rpcinfo", "-p", "127.0.0.1"], check=False))
 
-    wait_until(lambda: ("100000", "2", "udp", "111") in registered(), "rpcbind")
+def test_the_hosts_own_lock_manager_is_reported_and_left_alone(beside_rpcbind):
+    rnicd = beside_rpcbind
+    with contextlib.closing(RpcClient(rnicd, "127.0.0.1", 111, source_port=700)) as lockd:
+        assert lockd.call(100000, 2, 1, u32(100021, 4, socket.IPPROTO_TCP, 4045)).u32()
+    rnicd.launch()
+    wait_until(lambda: "program 100021 version 4 to another server" in rnicd.log, "the warning")
+    rnicd.stop()
+    assert ("100021", "4", "tcp", "4045") in registered(rnicd)
+
+
+def test_rnicd_registers_with_the_hosts_own_rpcbind(guest, host, beside_rpcbind):
+    rnicd = beside_rpcbind
     rnicd.launch()
     rnicd.kill()
     rnicd.launch()
-    wait_until(lambda: registered() >= SERVICES, "the registration")
+    wait_until(lambda: registered(rnicd) >= SERVICES, "the registration")
     assert str(rnicd.folder) in host.run(["showmount", "-e", rnicd.ip])
     guest.start_lock_services()
     with guest.mount(rnicd, "rdma,vers=3") as top:
         guest.run(f"flock {top}/file true")
     assert rnicd.stats()["nlm_calls"] >= 2
     rnicd.stop()
-    assert not registered() & SERVICES
+    assert not registered(rnicd) & SERVICES
     assert "another server" not in rnicd.log

@@ -16,13 +16,8 @@
 
 #include "dataplane/log.h"
 
-/* Linux 6.1 has it; Debian 12's C library does not name it. */
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25
-#endif
-
 static FILE *log_stream;
-static bool verbose, started;
+static bool verbose, started, unshared;
 static char first_complaint[256], last_complaint[256];
 static int hooked_type = -1;
 static void (*log_hook)(void);
@@ -166,13 +161,22 @@ size_t eal_memory_available(int numa_node)
 	return bytes;
 }
 
+void eal_memory_is_unshared(void)
+{
+	unshared = true;
+}
+
 void eal_memory_settle(void *start, size_t bytes)
 {
-	char *first = RTE_PTR_ALIGN_FLOOR(start, RTE_PGSIZE_2M);
-	char *end = RTE_PTR_ALIGN_CEIL((char *)start + bytes, RTE_PGSIZE_2M);
+	if (!rte_eal_has_hugepages())
+		madvise(RTE_PTR_ALIGN_FLOOR(start, RTE_PGSIZE_4K), bytes, MADV_POPULATE_WRITE);
+}
 
-	if (rte_eal_has_hugepages())
-		return;
-	madvise(RTE_PTR_ALIGN_FLOOR(start, RTE_PGSIZE_4K), bytes, MADV_POPULATE_WRITE);
-	madvise(first, end - first, MADV_COLLAPSE);
+void eal_memory_settle_pages(void *start, size_t bytes)
+{
+	/* The EAL's own is shared memory, which gets no transparent huge pages by default. */
+	if (unshared && !rte_eal_has_hugepages() &&
+	    mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == start)
+		madvise(start, bytes, MADV_HUGEPAGE);
+	eal_memory_settle(start, bytes);
 }

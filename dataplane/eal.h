@@ -13,8 +13,12 @@ void eal_on_log(const char *type, void (*hook)(void));
 
 /* What the EAL holds free on `numa_node` (-1: all), plus half the hugepages that it could add. */
 size_t eal_memory_available(int numa_node);
+/* Says that no device and no other process reads the EAL's memory. */
+void eal_memory_is_unshared(void);
 /*
- * Under --no-huge, faults this range in and asks for transparent huge pages. The EAL has already
- * touched real hugepages, so that a shortage cannot show as SIGBUS under load.
+ * Under --no-huge, faults this range in. The EAL has already touched real hugepages, so that a
+ * shortage cannot show as SIGBUS under load.
  */
 void eal_memory_settle(void *start, size_t bytes);
+/* The same for whole pages whose contents do not matter, on transparent huge pages if it can be. */
+void eal_memory_settle_pages(void *start, size_t bytes);

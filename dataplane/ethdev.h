@@ -38,6 +38,8 @@ struct ethdev {
 	/* The most segments that a sent frame may have. */
 	uint16_t segments_max;
 	bool has_interrupts;
+	/* Its driver copies frames, so nothing outside this process reads our memory. */
+	bool copies_frames;
 	atomic_uint pauses;
 	/* Each start makes new wake-up descriptors. */
 	unsigned int starts;

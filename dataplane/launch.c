@@ -188,6 +188,14 @@ static int bring_netdevs_up(const struct launch_options *options)
 	return 0;
 }
 
+static void note_whether_memory_is_shared(void)
+{
+	for (unsigned int i = 0; i < port_count(); i++)
+		if (!ethdev_of(port_at(i))->copies_frames)
+			return;
+	eal_memory_is_unshared();
+}
+
 int launch_start(int eal_count, char **eal_arguments, const struct launch_options *options)
 {
 	if (prepare_process() < 0 || eal_start(eal_count, eal_arguments) < 0 ||
@@ -195,6 +203,7 @@ int launch_start(int eal_count, char **eal_arguments, const struct launch_option
 	    bring_netdevs_up(options) < 0 || lanes_start() < 0 ||
 	    workers_start(WORKERS, port_at(0)->numa_node) < 0)
 		return -1;
+	note_whether_memory_is_shared();
 	links_watch();
 	return 0;
 }

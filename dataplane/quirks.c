@@ -34,6 +34,8 @@ void quirks_identify(struct ethdev *device, const struct rte_eth_dev_info *info)
 		       : strcmp(info->driver_name, "net_af_xdp") == 0	 ? PORT_AF_XDP
 		       : strcmp(info->driver_name, "net_memif") == 0	 ? PORT_MEMIF
 									 : PORT_VIRTUAL;
+	device->copies_frames = device->kind == PORT_AF_PACKET ||
+ (device->kind == PORT_MEMIF && !strstr(rte_dev_devargs(info->device)->args, "zero-copy"));
 	/* A tap's kernel interface is the other end of its cable. */
 	device->kernel_ifindex = device->kind == PORT_VIRTUAL ? 0 : info->if_index;
 }

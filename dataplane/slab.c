@@ -163,7 +163,7 @@ static void add_chunk(struct slab *slab, uint8_t *chunk, size_t bytes, size_t *a
 		/* Pages leave in rising order at first, which the CPU's prefetcher likes. */
 		slab->shared.pages[slab->page_count - 1 - *added] = page;
 	}
-	eal_memory_settle(chunk, bytes);
+	eal_memory_settle_pages(chunk, bytes);
 }
 
 static int add_pages(struct slab *slab, int numa_node)

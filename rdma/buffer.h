@@ -55,10 +55,8 @@ static inline struct buffer buffer_of_pages(struct page *const *pages, uint64_t 
 	};
 }
 
-/* The range must lie within `whole`. */
+/* The range must lie within `whole`. Field by field, since wide loads of fresh stores stall. */
 static inline struct buffer buffer_slice(struct buffer whole, uint64_t offset, uint32_t length)
 {
-	whole.offset += offset;
-	whole.length = length;
-	return whole;
+	return (struct buffer){ whole.kind, whole.count, length, whole.offset + offset, { whole.bytes } };
 }

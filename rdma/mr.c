@@ -102,17 +102,16 @@ static bool serves_qp(const struct mr *mr, uint32_t qpn)
 	return mr->kind != MR_WINDOW_2 || mr->bound_qpn == qpn;
 }
 
-bool mr_resolve(const struct pd *pd, uint32_t qpn, uint32_t key, unsigned int access,
-		uint64_t address, uint32_t length, struct buffer *memory)
+const struct mr *mr_check(const struct pd *pd, uint32_t qpn, uint32_t key, unsigned int access,
+		uint64_t address, uint32_t length)
 {
 	const struct mr *mr = find(pd, key);
 
 	if (unlikely(!mr || !mr->valid || (access & ~mr->access) || !covers(mr, address, length)))
-		return false;
+		return NULL;
 	if (unlikely(mr->kind != MR_REGION) && (!(access & REMOTE_ACCESS) || !serves_qp(mr, qpn)))
-		return false;
-	*memory = buffer_slice(mr->memory, address - mr->start, length);
-	return true;
+		return NULL;
+	return mr;
 }
 
 /* IBTA 10.6.7.2. */

@@ -70,10 +70,22 @@ struct mr_bind {
 /* The rest is for transports. */
 
 /*
- * Checks key, domain, rights and range in constant time, and gives the memory. `access` is 0 for a
+ * Checks key, domain, rights and range in constant time; NULL if any is wrong. `access` is 0 for a
  * local read. Windows serve remote access only, and type 2 only through `qpn`.
  */
-bool mr_resolve(const struct pd *pd, uint32_t qpn, uint32_t key, unsigned int access,
-		uint64_t address, uint32_t length, struct buffer *memory);
+const struct mr *mr_check(const struct pd *pd, uint32_t qpn, uint32_t key, unsigned int access,
+		uint64_t address, uint32_t length);
+
+/* The same, and gives the memory. */
+static inline bool mr_resolve(const struct pd *pd, uint32_t qpn, uint32_t key, unsigned int access,
+		uint64_t address, uint32_t length, struct buffer *memory)
+{
+	const struct mr *mr = mr_check(pd, qpn, key, access, address, length);
+
+	if (likely(mr))
+		*memory = buffer_slice(mr->memory, address - mr->start, length);
+	return mr != NULL;
+}
+
 bool mr_bind_window(const struct pd *pd, uint32_t qpn, const struct mr_bind *bind);
 bool mr_invalidate(const struct pd *pd, uint32_t qpn, uint32_t key);

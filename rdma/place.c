@@ -4,56 +4,6 @@
 
 COUNTER(rdma_page_bytes_placed, "Payload bytes copied into slab pages")
 
-static bool resolve_range(const struct qp *qp, const struct buffer *buffer, uint64_t offset,
-			  uint32_t limit, unsigned int access, struct buffer *piece)
-{
-	for (const struct ibv_sge *range = buffer->ranges; range < buffer->ranges + buffer->count;
-	     range++) {
-		if (offset < range->length) {
-			/* All of the range must be registered, as on a NIC, even if it is not all
-			 * used. */
-			if (!mr_resolve(qp->pd, qp->qpn, range->lkey, access, range->addr,
-					range->length, piece))
-				return false;
-			*piece = buffer_slice(*piece, offset, MIN(limit, range->length - offset));
-			return true;
-		}
-		offset -= range->length;
-	}
-	return false;
-}
-
-static bool find_in_list(const struct buffer *buffer, uint64_t offset, uint32_t limit,
-			 struct buffer *piece)
-{
-	for (const struct buffer *part = buffer->list; part < buffer->list + buffer->count;
-	     part++) {
-		if (offset < part->length) {
-			*piece = buffer_slice(*part, offset, MIN(limit, part->length - offset));
-			return true;
-		}
-		offset -= part->length;
-	}
-	return false;
-}
-
-bool buffer_piece(const struct qp *qp, const struct buffer *buffer, uint32_t offset, uint32_t limit,
-		  unsigned int access, struct buffer *piece)
-{
-	if (buffer->kind == BUFFER_KEYED) {
-		if (!resolve_range(qp, buffer, buffer->offset + offset, limit, access, piece))
-			return false;
-	} else if (buffer->kind == BUFFER_LIST) {
-		if (!find_in_list(buffer, buffer->offset + offset, limit, piece))
-			return false;
-	} else {
-		*piece = buffer_slice(*buffer, offset, limit);
-	}
-	if (piece->kind == BUFFER_PAGES)
-		piece->length = MIN(piece->length, PAGE_BYTES - piece->offset % PAGE_BYTES);
-	return true;
-}
-
 /* Programs wait for a Write by polling its last byte, so that one is stored last. */
 static void copy_in_order(uint8_t *to, const uint8_t *from, uint32_t length)
 {

@@ -72,7 +72,7 @@ static bool finish_by_copy(const struct frame *frame, uint8_t *payload, const st
 		if (likely(piece.kind != BUFFER_FOREIGN))
 			crc = icrc_kernels.copy(crc, payload + done, piece_bytes(&piece),
 						piece.length);
-		else if (fetch_bytes(qp, payload + done, &piece, 0, piece.length))
+		else if (piece.foreign->read(piece.foreign, piece.offset, payload + done, piece.length))
 			crc = icrc_extend(crc, payload + done, piece.length);
 		else
 			return false;
@@ -138,6 +138,17 @@ static void finish_by_chain(const struct frame *frame, const struct buffer *piec
 	write_trailer(rte_pktmbuf_mtod(last, uint8_t *), frame->pad, crc);
 }
 
+/* A virtual port's driver copies each frame on this core, and would wait for every line in turn. */
+static void prefetch_pieces(const struct buffer *pieces, unsigned int piece_count)
+{
+	for (const struct buffer *piece = pieces; piece < pieces + piece_count; piece++) {
+		const uint8_t *bytes = piece_bytes(piece);
+
+		for (uint32_t at = 0; at < piece->length; at += RTE_CACHE_LINE_SIZE)
+			rte_prefetch0(bytes + at);
+	}
+}
+
 /* Returns how many pieces the payload has, or 0 if it is better copied. */
 static unsigned int plan_chain(const struct qp *qp, const struct outgoing *packet,
 			       struct buffer *pieces)
@@ -193,6 +204,8 @@ static enum transmit_result build(struct frame *frame, const struct ethdev *devi
 		frame->head = segments[0];
 		write_headers(frame, envelope, hop, packet);
 		finish_by_chain(frame, pieces, piece_count, segments + 1);
+		if (device->kind != PORT_HARDWARE)
+			prefetch_pieces(pieces, piece_count);
 		return TRANSMIT_DONE;
 	}
 	if (unlikely(piece_count > 0)) {

@@ -181,6 +181,7 @@ void lane_send(struct lane *lane, struct rte_mbuf *frame)
 void lane_loop_back(struct lane *lane, struct rte_mbuf *frame)
 {
 	frame->port = lane->device->port.number;
+	lane->looped_bytes += frame->pkt_len;
 	enqueue(&lane->looped, frame);
 }
 
@@ -256,7 +257,7 @@ static bool poll_lane(struct station *station, struct lane *lane)
 		return left_over;
 	/* The receiver may loop more frames back. */
 	memcpy(frames, lane->looped.frames, count * sizeof(struct rte_mbuf *));
-	lane->looped.count = 0;
+	lane->looped.count = lane->looped_bytes = 0;
 	counter_add(&port_frames_looped, count);
 	observe(lane->device, FRAME_LOOPED, frames, count);
 	return deliver(station, frames, count);

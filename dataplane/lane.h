@@ -20,6 +20,7 @@ struct frame_queue {
 
 struct lane {
 	struct frame_queue outgoing, looped;
+	uint32_t looped_bytes;
 	struct ethdev *device;
 	uint16_t queue;
 	/* How many of the outgoing frames have been tagged and captured. */

@@ -28,6 +28,7 @@ static const char usage[] =
 	"  --lease SECONDS      the NFSv4 lease and grace time; default 90\n"
 	"  --metrics IP:PORT    serve Prometheus there, such as 127.0.0.1:9587 or [::]:9587\n"
 	"  --spin               keep poll cores spinning when idle, for the lowest latency\n"
+	"  --split-headers      receive WRITE payloads as whole pages, on ports that can\n"
 	"  --help, --version\n"
 	"\n"
 	"The usual EAL arguments:\n"
@@ -54,6 +55,7 @@ static const struct option known[] = {
 	{ "lease", required_argument, NULL, 'l' },
 	{ "metrics", required_argument, NULL, 'M' },
 	{ "spin", no_argument, NULL, 'p' },
+	{ "split-headers", no_argument, NULL, 'H' },
 	{ 0 },
 };
 
@@ -145,6 +147,9 @@ static int parse_option(struct options *options, int option, const char **lines,
 		return parse_lease(&options->nfs, optarg);
 	case 'M':
 		return parse_metrics(&options->metrics, optarg);
+	case 'H':
+		options->dataplane.ports.split_headers = true;
+		return 0;
 	case 'p':
 		options->spin = true;
 		return 0;

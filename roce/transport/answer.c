@@ -242,6 +242,17 @@ static enum turn_end send_acknowledgement(struct transport *self, struct lane *l
 	return TURN_IDLE;
 }
 
+/* Behind thousands of other QPs' turns, an acknowledgement would come too late. */
+void answer_promptly(struct transport *self)
+{
+	struct lane *lane = lane_to(self->qp.port);
+
+	if (self->responder.answer_next != self->responder.answer_count || self->responder.patch.pending ||
+	    MAX(lane->outgoing.count, lane->looped.count) >= LANE_SLOTS - BURST || self->qp.state == IBV_QPS_ERR ||
+	    send_acknowledgement(self, lane) != TURN_IDLE)
+		schedule(self);
+}
+
 static void send_congestion_notice(struct transport *self, struct lane *lane)
 {
 	struct outgoing packet = { .opcode = OP_CONGESTION_NOTICE,
@@ -261,15 +272,16 @@ static struct answer *next_answer(struct responder *responder)
 	return NULL;
 }
 
-enum turn_end answers_send(struct transport *self, struct lane *lane, unsigned int quota)
-{
+enum turn_end answers_send(struct transport *self, struct lane *lane){
+	int quota = TURN_QUOTA;
 	struct responder *responder = &self->responder;
 
 	if (unlikely(responder->notice_due))
 		send_congestion_notice(self, lane);
 	for (struct answer *answer; (answer = next_answer(responder));) {
-		if (quota-- == 0)
+		if (quota <= 0)
 			return TURN_USED_UP;
+		quota -= turn_cost(MIN(answer->length, self->mtu));
 
 		enum transmit_result result = send_part(self, lane, answer);
 

@@ -22,8 +22,8 @@ COUNTER(roce_frames_gathered, "Received frames that came in several buffers and 
 
 static management_receiver *to_management;
 
-/* The QP whose finished requests wait for the end of its run of responses. */
-static __thread struct transport *responding;
+/* The QP whose completions and acknowledgement wait for the end of its run of packets. */
+static __thread struct transport *receiving;
 
 static bool counted(bool intact)
 {
@@ -73,26 +73,32 @@ static bool admits(struct transport *self, struct packet *packet)
 	return counted(packet_verify_into_page(packet, page));
 }
 
-static void end_responses(void)
+static void end_run(void)
 {
-	if (responding)
-		requester_hand_back(responding);
-	responding = NULL;
+	struct transport *self = receiving;
+
+	receiving = NULL;
+	if (self && self->responder.due)
+		answer_promptly(self);
+	if (self)
+		requester_hand_back(self);
 }
 
 static void to_qp(struct transport *self, struct packet *packet)
 {
-	if (self != responding || !(packet->traits & IS_RESPONSE))
-		end_responses();
+	if (self != receiving)
+		end_run();
+	else if (self && self->requester.finished_count > 0 && !(packet->traits & IS_RESPONSE))
+		requester_hand_back(self);
 	if (unlikely(!admits(self, packet)))
 		return;
+	receiving = self;
 	if (unlikely(packet_met_congestion(packet)) && self->service == SERVICE_RC &&
 	    congestion_note_mark(&self->congestion)) {
 		self->responder.notice_due = true;
 		schedule(self);
 	}
 	if (packet->traits & IS_RESPONSE) {
-		responding = self;
 		completer_receive(self, packet);
 	} else if (unlikely(packet->traits & IS_NOTICE)) {
 		count(&roce_congestion_notices);
@@ -122,7 +128,7 @@ static struct core *dispatch(unsigned int port, struct packet *packet)
 	} else if (core_self() != control_core()) {
 		return control_core();
 	} else if (is_intact(packet)) {
-		end_responses();
+		end_run();
 		to_management(port_at(port), packet);
 	}
 	return NULL;
@@ -187,7 +193,7 @@ static void receive_burst(struct rte_mbuf **frames, unsigned int frame_count)
 		else
 			receive_chain(frame);
 	}
-	end_responses();
+	end_run();
 }
 
 void receive_start(management_receiver *receiver)

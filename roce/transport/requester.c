@@ -277,17 +277,18 @@ static void report_if_drained(struct transport *self)
 		qp_raise(&self->qp, IBV_EVENT_SQ_DRAINED);
 }
 
-enum turn_end requester_send(struct transport *self, struct lane *lane, unsigned int quota)
-{
+enum turn_end requester_send(struct transport *self, struct lane *lane){
+	int quota = TURN_QUOTA;
 	struct requester *requester = &self->requester;
 
 	if (unlikely(self->qp.draining))
 		report_if_drained(self);
 	if (unlikely(requester->repairs > 0) && repair(self, lane) == TRANSMIT_LATER)
 		return TURN_STALLED;
-	for (struct wr *wr; (wr = requester->current) && may_send(self); quota--) {
-		if (quota == 0)
+	for (struct wr *wr; (wr = requester->current) && may_send(self);) {
+		if (quota <= 0)
 			return TURN_USED_UP;
+		quota -= turn_cost(wr_reads(wr) ? 0 : MIN(wr->local.length, self->mtu));
 		if (unlikely(wr_ends_here(wr))) {
 			/* These take effect in order, once all before them is complete. */
 			if (wr != requester->oldest)

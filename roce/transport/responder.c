@@ -35,17 +35,11 @@ void responder_deliver(struct transport *self, const struct packet *packet,
 	responder_complete(self, IBV_WC_SUCCESS);
 }
 
-static void make_due(struct transport *self, uint8_t syndrome)
-{
-	self->responder.due = syndrome;
-	schedule(self);
-}
-
 void responder_refuse(struct transport *self, enum syndrome syndrome)
 {
 	count(&roce_requests_refused);
 	self->responder.refusing = true;
-	make_due(self, syndrome);
+	self->responder.due = syndrome;
 }
 
 /* On UC, a receive whose message broke off serves the next one. */
@@ -162,7 +156,7 @@ static void note_gap(struct transport *self, uint32_t psn)
 
 	/* A PSN that falls means that the peer went back and the first packet was lost again. */
 	if (!responder->gap_reported || psn_distance(psn, responder->last_stray_psn) < 0)
-		make_due(self, SYNDROME_SEQUENCE_ERROR);
+		self->responder.due = SYNDROME_SEQUENCE_ERROR;
 	responder->gap_reported = true;
 	responder->last_stray_psn = psn;
 }
@@ -173,7 +167,7 @@ static void note_duplicate(struct transport *self, const struct packet *packet)
 	if (packet->traits & (IS_READ | IS_ATOMIC))
 		answer_again(self, packet);
 	else if (!self->responder.due)
-		make_due(self, SYNDROME_ACK);
+		self->responder.due = SYNDROME_ACK;
 }
 
 /* Returns whether the packet was taken. */
@@ -187,12 +181,12 @@ static bool take_expected(struct transport *self, const struct packet *packet)
 		if (packet->traits & (IS_READ | IS_ATOMIC))
 			responder->due = 0; /* Its response acknowledges all before it. */
 		else if (packet->ack_requested || responder->due)
-			make_due(self, SYNDROME_ACK);
+			self->responder.due = SYNDROME_ACK;
 	} else if (outcome == SYNDROME_KIND_RNR) {
 		count(&roce_receives_not_ready);
 		responder->gap_reported = true;
 		responder->last_stray_psn = packet->psn;
-		make_due(self, SYNDROME_KIND_RNR | self->attributes.min_rnr_timer);
+		self->responder.due = SYNDROME_KIND_RNR | self->attributes.min_rnr_timer;
 	} else if (outcome != SYNDROME_KIND_ACK) {
 		responder_refuse(self, outcome);
 	}

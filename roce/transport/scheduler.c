@@ -1,7 +1,8 @@
 /* QPs with something to send take turns, a few packets each, while their lane has room. */
 #include "roce/transport/transport.h"
 
-enum { QUOTA = BURST / 2 };
+/* Looped frames are received in the next turn, best while they are in the CPU's nearest cache. */
+enum { LOOPED_BYTES_MAX = 16 * 1024 };
 
 #define STALL_TIME (200 * MICROSECOND)
 
@@ -43,8 +44,8 @@ static void take_turn(struct transport *self, struct lane *lane)
 	}
 
 	/* Acknowledgements go first: they may be what lets the peer take our next message. */
-	enum turn_end answers = answers_send(self, lane, QUOTA);
-	enum turn_end requests = requester_send(self, lane, QUOTA);
+	enum turn_end answers = answers_send(self, lane);
+	enum turn_end requests = requester_send(self, lane);
 
 	if (answers == TURN_STALLED || requests == TURN_STALLED)
 		timer_arm(&self->stall, stall_time(self), stall_over);
@@ -60,7 +61,7 @@ static void serve_port(struct ready_list *ready, const struct port *port)
 	for (unsigned int turns = 0; turns < 2 * BURST && !TAILQ_EMPTY(ready); turns++) {
 		struct transport *self = TAILQ_FIRST(ready);
 
-		if (!lane_has_room(&lane->outgoing) || !lane_has_room(&lane->looped))
+		if (!lane_has_room(&lane->outgoing) || !lane_has_room(&lane->looped) || lane->looped_bytes >= LOOPED_BYTES_MAX)
 			break;
 		TAILQ_REMOVE(ready, self, ready_link);
 		self->scheduled = false;

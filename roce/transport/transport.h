@@ -144,6 +144,14 @@ static inline enum transmit_result send_to_peer(struct transport *self, struct l
 	return transmit(lane, &self->qp, &self->envelope, self->path.route, packet);
 }
 
+/* A turn is a burst of short packets, or fewer long ones. */
+enum { TURN_QUOTA = BURST, LONG_PACKET_BYTES = 1024 };
+
+static inline int turn_cost(uint32_t bytes)
+{
+	return 1 + (int)(bytes / LONG_PACKET_BYTES);
+}
+
 /* Why a QP stopped sending in its turn. */
 enum turn_end { TURN_IDLE, TURN_USED_UP, TURN_STALLED };
 
@@ -162,7 +170,7 @@ static inline void schedule(struct transport *self)
 void requester_post(struct qp *qp, struct wr *wr);
 /* Sends an empty Write that completes in silence. */
 void requester_probe(struct qp *qp);
-enum turn_end requester_send(struct transport *self, struct lane *lane, unsigned int quota);
+enum turn_end requester_send(struct transport *self, struct lane *lane);
 /* Ends the oldest request. Any status but success fails the QP. */
 void requester_finish(struct transport *self, enum ibv_wc_status status);
 /* Hands the finished requests back. Nothing may be posted between the two. */
@@ -204,7 +212,9 @@ void responder_refuse(struct transport *self, enum syndrome syndrome);
 /* Returns SYNDROME_ACK, a fatal syndrome, or 0 to drop the packet. */
 enum syndrome answer_accept(struct transport *self, const struct packet *packet);
 void answer_again(struct transport *self, const struct packet *packet);
-enum turn_end answers_send(struct transport *self, struct lane *lane, unsigned int quota);
+/* Sends the acknowledgement that is due, now if it need not wait for responses or room. */
+void answer_promptly(struct transport *self);
+enum turn_end answers_send(struct transport *self, struct lane *lane);
 
 /* datagram.c */
 void datagram_receive(struct transport *self, const struct packet *packet);

@@ -1,7 +1,7 @@
 executable('rnic-load',
   files('load/client.c', 'load/main.c', 'load/mount.c', 'load/nfs3.c', 'load/nfs4.c',
     'load/pattern.c', 'load/phases.c', 'load/settings.c', 'load/tally.c'),
-  dependencies: [nfs_offload, jansson],
+  dependencies: [iwarp, nfs_offload, jansson],
   install: true)
 
 add_languages('cpp', native: false)

@@ -1,4 +1,4 @@
-mgmt_needs = [nfs_offload, verbs_service, jansson, dependency('libmicrohttpd')]
+mgmt_needs = [iwarp, nfs_offload, verbs_service, jansson, dependency('libmicrohttpd')]
 mgmt = declare_dependency(
   link_with: static_library('mgmt',
     'activity.c', 'capture.c', 'census.c', 'commands.c', 'control.c', 'figures.c', 'inventory.c',

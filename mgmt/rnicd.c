@@ -6,6 +6,7 @@
 
 #include "dataplane/cores.h"
 #include "dataplane/log.h"
+#include "iwarp/iwarp.h"
 #include "mgmt/commands.h"
 #include "mgmt/control.h"
 #include "mgmt/figures.h"
@@ -66,7 +67,8 @@ static int start(const struct options *options)
 {
 	if (control_claim() < 0 ||
 	    launch_start(options->eal_count, options->eal_arguments, &options->dataplane) < 0 ||
-	    roce_start() < 0 || nfs_service_start(&options->nfs) < 0 || control_start() < 0)
+	    roce_start() < 0 || iwarp_start() < 0 || nfs_service_start(&options->nfs) < 0 ||
+	    control_start() < 0)
 		return -1;
 	if (options->metrics.port && prometheus_start(&options->metrics) < 0)
 		return -1;

@@ -8,7 +8,7 @@
 
 #include "rdma/path.h"
 
-/* The most that any message carries. A request carries 56 bytes and a rejection 148. */
+/* The most that any message carries. On RoCE a request carries 56 bytes, a rejection 148. */
 enum { CM_PRIVATE_DATA_MAX = 196 };
 
 /* The Q_Key of datagram services. */
@@ -19,6 +19,8 @@ enum cm_service { CM_CONNECTED = 0x0106, CM_DATAGRAM = 0x0111 };
 
 /* One side's offer. In an event it is the peer's, with the two depths turned to our view. */
 struct cm_offer {
+	/* Only `connection_open` looks at this. */
+	enum wire_kind wire;
 	uint32_t qpn;
 	/* Datagram services only. */
 	uint32_t qkey;
@@ -42,6 +44,9 @@ enum cm_event_type {
 	CM_UNREACHABLE,
 	CM_DISCONNECTED,
 };
+
+/* Reasons for a rejection (IBTA 12.6.7.2), on every wire. */
+enum { CM_REJECT_NO_LISTENER = 8, CM_REJECT_PATH_MTU = 26, CM_REJECT_BY_USER = 28 };
 
 struct cm_event {
 	enum cm_event_type type;

@@ -13,13 +13,7 @@
 #include "dataplane/timer.h"
 #include "rdma/wire.h"
 
-enum {
-	STAGES = 3,
-	RETRY_COUNT = 7,
-	RNR_RETRY_FOREVER = 7,
-	REJECTED_NO_LISTENER = 8,
-	REJECTED_PATH_MTU = 26
-};
+enum { STAGES = 3, RETRY_COUNT = 7, RNR_RETRY_FOREVER = 7 };
 
 /* A peer that lost power never says so. */
 #define PROBE_INTERVAL (120 * SECOND)
@@ -229,10 +223,10 @@ static const char *reason_for(const struct cm_event *event)
 		return "the peer does not answer";
 	if (event->type == CM_DISCONNECTED)
 		return "the peer disconnected";
-	if (event->status == REJECTED_NO_LISTENER)
+	if (event->status == CM_REJECT_NO_LISTENER)
 		return "nothing listens there";
-	return event->status == REJECTED_PATH_MTU ? "the peer has a smaller MTU"
-						  : "the peer refused";
+	return event->status == CM_REJECT_PATH_MTU ? "the peer has a smaller MTU"
+						   : "the peer refused";
 }
 
 static void link_event(struct cm_id *id, const struct cm_event *event)
@@ -352,8 +346,7 @@ static void prepare_on_poll_core(struct task *task)
 int connection_open(const struct endpoint *remote, const struct cm_offer *offer, struct core *core,
 		    const struct connection_ops *ops, void *service)
 {
-	struct cm_id *id =
-		cm_create(wire_of(WIRE_ROCE) ? WIRE_ROCE : WIRE_IWARP, CM_CONNECTED, NULL, NULL);
+	struct cm_id *id = cm_create(offer->wire, CM_CONNECTED, NULL, NULL);
 	int result = id ? cm_resolve(id, remote) : -ENOMEM;
 	struct link *link = result == 0 ? create_link(id, core, ops, service) : NULL;
 

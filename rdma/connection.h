@@ -50,10 +50,7 @@ struct connection_listener *connection_listen(const struct endpoint *local,
 /* Control core. Its connections go on. */
 void connection_unlisten(struct connection_listener *listener);
 
-/*
- * Control core. Over RoCE if that was started, else over iWARP. Only the offer's private data is
- * used. Returns 0, or -1 with an error.
- */
+/* Control core. Uses the offer's wire and private data. Returns 0, or -1 with an error. */
 int connection_open(const struct endpoint *remote, const struct cm_offer *offer, struct core *core,
 		    const struct connection_ops *ops, void *service);
 

@@ -114,6 +114,13 @@ const struct mr *mr_check(const struct pd *pd, uint32_t qpn, uint32_t key, unsig
 	return mr;
 }
 
+const struct mr *mr_find_valid(const struct pd *pd, uint32_t qpn, uint32_t key)
+{
+	const struct mr *mr = find(pd, key);
+
+	return mr && mr->valid && serves_qp(mr, qpn) ? mr : NULL;
+}
+
 /* IBTA 10.6.7.2. */
 static bool may_bind_to(const struct mr *region, const struct mr_bind *bind)
 {

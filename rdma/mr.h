@@ -67,7 +67,7 @@ struct mr_bind {
 	enum mr_kind kind;
 };
 
-/* The rest is for transports. */
+/* The rest is for wires. */
 
 /*
  * Checks key, domain, rights and range in constant time; NULL if any is wrong. `access` is 0 for a
@@ -87,5 +87,7 @@ static inline bool mr_resolve(const struct pd *pd, uint32_t qpn, uint32_t key, u
 	return mr != NULL;
 }
 
+/* For saying why `mr_resolve` refused: what `key` names for this QP, or NULL. */
+const struct mr *mr_find_valid(const struct pd *pd, uint32_t qpn, uint32_t key);
 bool mr_bind_window(const struct pd *pd, uint32_t qpn, const struct mr_bind *bind);
 bool mr_invalidate(const struct pd *pd, uint32_t qpn, uint32_t key);

@@ -198,7 +198,8 @@ static void on_dialled(struct rpc_dial *dial, struct rpc_connection *connection,
 void client_connect(struct client *client, void (*done)(struct task *))
 {
 	client->phase_done = done;
-	client->dial = (struct rpc_dial){ .regions = client->regions,
+	client->dial = (struct rpc_dial){ .wire = settings.iwarp ? WIRE_IWARP : WIRE_ROCE,
+					  .regions = client->regions,
 					  .region_count = REGION_COUNT,
 					  .done = on_dialled };
 	if (rpc_dial(settings.transport, &settings.server, client->core, &client->dial)) {

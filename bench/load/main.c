@@ -9,6 +9,7 @@
 #include "bench/load/pattern.h"
 #include "dataplane/cores.h"
 #include "dataplane/log.h"
+#include "iwarp/iwarp.h"
 #include "nfs-offload/rpc/server.h"
 #include "roce/roce.h"
 
@@ -233,7 +234,7 @@ static int prepare(void)
 static void run_on_own_port(void)
 {
 	if (launch_start(settings.eal_count, settings.eal_arguments, &settings.launch) ||
-	    roce_start() || prepare()) {
+	    roce_start() || iwarp_start() || prepare()) {
 		load_fail("%s", error_text());
 	} else {
 		launch_on_signal(on_signal);

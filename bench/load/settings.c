@@ -21,6 +21,7 @@ static const char usage[] =
 	"                            also serve, as rnicd would, to load the engine without a "
 	"link\n"
 	"  --tcp                     use TCP instead of RoCE\n"
+	"  --iwarp                   use iWARP instead of RoCE\n"
 	"  --vers 3|4.1              the NFS version (3)\n"
 	"  --port N                  the NFS port (20049, or 2049 with --tcp)\n"
 	"  --mount-port N            MOUNT's TCP port (ask the portmapper)\n"
@@ -55,6 +56,7 @@ static const struct option options[] = {
 	{ "cache", required_argument, NULL, 'C' },
 	{ "state-dir", required_argument, NULL, 'D' },
 	{ "tcp", no_argument, NULL, 't' },
+	{ "iwarp", no_argument, NULL, 'I' },
 	{ "vers", required_argument, NULL, 'v' },
 	{ "port", required_argument, NULL, 'p' },
 	{ "mount-port", required_argument, NULL, 'M' },
@@ -198,6 +200,9 @@ static void apply(int letter, struct value *value)
 	case 'D':
 		settings.service.state_dir = value->text;
 		break;
+	case 'I':
+		settings.iwarp = true;
+		break;
 	case 't':
 		settings.transport = RPC_TCP;
 		break;
@@ -255,6 +260,8 @@ static int complete(void)
 	     settings.service.export_line_count))
 		return error_set(
 			"a port of its own needs EAL arguments and then \"--\"; see --help");
+	if (settings.iwarp && settings.transport != RPC_RDMA)
+		return error_set("give --iwarp or --tcp, not both");
 	if (settings.work != WORK_IO && settings.version != 3)
 		return error_set("this --work needs --vers 3");
 	if (settings.work == WORK_IO && settings.size / settings.block < settings.connections)

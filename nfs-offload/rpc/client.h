@@ -4,6 +4,7 @@
 #include "dataplane/timer.h"
 #include "nfs-offload/rpc/rpc.h"
 #include "rdma/mr.h"
+#include "rdma/path.h"
 
 /* The longest request, apart from a payload. An RDMA peer may take less. */
 enum { RPC_REQUEST_MAX = 8192 };
@@ -68,6 +69,8 @@ void rpc_request_to(enum rpc_transport transport, const struct in6_addr *local,
 /* A lasting connection to a server. The caller lends the struct until the connection is `closed`.
  */
 struct rpc_dial {
+	/* For RDMA. */
+	enum wire_kind wire;
 	/* What requests' windows refer to. Over RDMA the server may reach them while it is
 	 * connected. */
 	struct mr *regions;

@@ -302,7 +302,7 @@ int rdma_dial(const struct endpoint *remote, struct core *core, struct rpc_dial 
 		.closed = disconnected,
 		.remote_access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 	};
-	struct cm_offer offer = { 0 };
+	struct cm_offer offer = { .wire = dial->wire };
 
 	offer.private_length = rdma_peer_encode(offer.private_data);
 	return connection_open(remote, &offer, core, &ops, dial);

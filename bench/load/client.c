@@ -15,6 +15,9 @@
 /* The same in both versions: version 3's JUKEBOX is version 4's DELAY. */
 enum { STATUS_DELAY = 10008, STATUS_GRACE = 10013, STATUS_ERRNO_MAX = 30 };
 
+/* A listing is a little longer than what it may hold. */
+enum { LIST_REPLY_BYTES = LIST_BYTES + PAGE_BYTES };
+
 struct rpc_credentials own_credentials;
 atomic_bool load_failed, load_interrupted, load_finished;
 
@@ -104,9 +107,8 @@ static bool begin(struct operation *operation, bool follows)
 	client->step++;
 	client->in_flight++;
 	request->procedure = dialect()->procedure(operation->action);
-	request->data.length = operation->action == DO_READ ? settings.block : 0;
-	/* A listing is a little longer than what it may hold. */
-	request->long_reply.length = operation->action == DO_LIST ? client->inbox_stride : 0;
+	request->data.length = operation->action == DO_READ ? operation->length : 0;
+	request->long_reply.length = operation->action == DO_LIST ? LIST_REPLY_BYTES : 0;
 	operation->started = core_now();
 	send_request(operation);
 	return true;
@@ -152,12 +154,26 @@ static void on_reply(struct rpc_request *request, int error, struct xdr_in *resu
 		core_post(control_core(), &client->task, client->phase_done);
 }
 
+static uint32_t inbox_share(bool timed)
+{
+	if (settings.work != WORK_IO)
+		return LIST_REPLY_BYTES;
+	return roundup(timed ? settings.block : pattern_stripe_size(), PAGE_BYTES);
+}
+
 static void start_phase(struct task *task)
 {
 	struct client *client = container_of(task, struct client, task);
 	uint32_t depth = client->phase->serial ? 1 : client->depth;
 
+	for (uint32_t i = 0; i < depth; i++) {
+		struct rpc_request *request = &client->operations[i].request;
+
+		request->data.offset = i * inbox_share(client->phase->timed);
+		request->long_reply.offset = request->data.offset;
+	}
 	client->step = 0;
+	client->next_block = 0;
 	client->deadline = core_now() + settings.duration;
 	for (uint32_t i = 0; i < depth && begin(&client->operations[i], false); i++)
 		continue;
@@ -210,8 +226,7 @@ void client_connect(struct client *client, void (*done)(struct task *))
 
 static void prepare_operation(struct client *client, unsigned int slot)
 {
-	struct rpc_window inbox = { &client->regions[REGION_INBOX], slot * client->inbox_stride,
-				    0 };
+	struct rpc_window inbox = { .region = &client->regions[REGION_INBOX] };
 
 	client->operations[slot] = (struct operation){
 		.client = client,
@@ -241,9 +256,7 @@ int client_prepare(struct client *client, unsigned int number)
 	client->random = random_u64();
 	client->block_count = block_count / share + (number < block_count % share);
 	client->first_block = block_count / share * number + MIN(number, block_count % share);
-	client->inbox_stride = settings.work == WORK_IO ? roundup(settings.block, PAGE_BYTES)
-							: LIST_BYTES + PAGE_BYTES;
-	inbox_size = client->inbox_stride * settings.depth;
+	inbox_size = inbox_share(false) * settings.depth;
 
 	client->blocks = calloc(client->block_count + 1, sizeof(*client->blocks));
 	client->operations = calloc(settings.depth, sizeof(*client->operations));

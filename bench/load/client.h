@@ -52,8 +52,9 @@ struct operation {
 	const char *name;
 	/* A position in the file, or in a listing. */
 	uint64_t offset;
-	/* Among the client's blocks. */
+	/* The first among the client's blocks, and the bytes to move from there on. */
 	uint64_t block;
+	uint32_t length;
 
 	/* Outcomes: bytes moved or entries listed, and a READ's bytes until the next operation. */
 	uint32_t count;
@@ -116,9 +117,8 @@ struct client {
 	uint32_t session_sequence;
 	uint8_t session_id[16], stateid[16];
 
-	/* Each slot has `inbox_stride` bytes of it for READ data or a long reply. */
+	/* For READ data and long replies. The slots share out as much of it as the phase needs. */
 	uint8_t *inbox;
-	uint32_t inbox_stride;
 	struct mr regions[REGION_COUNT];
 	struct rpc_dial dial;
 	struct task task;

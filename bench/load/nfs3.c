@@ -34,10 +34,10 @@ static void encode(struct rpc_request *request, struct xdr_out *out)
 	case DO_READ:
 	case DO_WRITE:
 		xdr_put_u64(out, operation->offset);
-		xdr_put_u32(out, settings.block);
+		xdr_put_u32(out, operation->length);
 		if (operation->action == DO_WRITE) {
 			xdr_put_u32(out, settings.stable ? FILE_SYNC : UNSTABLE);
-			xdr_put_u32(out, settings.block);
+			xdr_put_u32(out, operation->length);
 		}
 		break;
 	case DO_COMMIT:

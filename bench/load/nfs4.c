@@ -1,6 +1,7 @@
 /* Operations as NFS version 4.1 COMPOUNDs (RFC 5661). Each connection is a client with a session.
  */
 #include "bench/load/client.h"
+#include "bench/load/pattern.h"
 #include "dataplane/random.h"
 #include "nfs-offload/v4/protocol.h"
 
@@ -60,7 +61,7 @@ static void put_exchange_id(struct xdr_out *out)
 
 static void put_create_session(struct xdr_out *out, const struct client *client)
 {
-	uint32_t size = MAX(settings.block, PAGE_BYTES) + OVERHEAD_BYTES;
+	uint32_t size = pattern_stripe_size() + OVERHEAD_BYTES;
 
 	xdr_put_u64(out, client->client_id);
 	PUT_WORDS(out, client->session_sequence, 0);
@@ -113,7 +114,7 @@ static void put_file_operation(struct compound *compound, const struct operation
 		xdr_put_u64(out, operation->offset);
 		if (operation->action == DO_WRITE)
 			xdr_put_u32(out, settings.stable ? FILE_SYNC4 : UNSTABLE4);
-		xdr_put_u32(out, settings.block);
+		xdr_put_u32(out, operation->length);
 		break;
 	case DO_COMMIT:
 		/* From byte 0 to the end. */

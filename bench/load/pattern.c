@@ -28,9 +28,12 @@ static int copy_to_slab(uint32_t length)
 
 int pattern_create(uint32_t block_size, bool in_slab)
 {
-	uint32_t length = roundup(block_size, PAGE_BYTES) + PATTERN_WINDOWS * PAGE_BYTES;
 	uint8_t seed[randombytes_SEEDBYTES];
+	uint32_t length;
 
+	pattern.block_size = block_size;
+	pattern.stripe_blocks = rte_align32prevpow2(MAX(STRIPE_BYTES / block_size, 1));
+	length = roundup(pattern_stripe_size(), PAGE_BYTES) + PATTERN_WINDOWS * PAGE_BYTES;
 	pattern.bytes = aligned_alloc(PAGE_BYTES, length);
 	if (!pattern.bytes)
 		return error_set("no memory for the data to write");

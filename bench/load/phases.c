@@ -89,28 +89,29 @@ static bool next_to_remove(struct operation *operation, bool follows)
 
 /* Reading and writing. One operation at a time has a block, so its contents are always known. */
 
-static uint32_t expected_offset(const struct operation *operation)
+static uint32_t expected_offset(const struct client *client, uint64_t block)
 {
-	const struct client *client = operation->client;
-
-	return pattern_offset(client->first_block + operation->block,
-			      client->blocks[operation->block] & BLOCK_VERSION);
+	return pattern_offset(client->first_block + block, client->blocks[block] & BLOCK_VERSION);
 }
 
-static bool transfer(struct operation *operation, enum action action, uint64_t block)
+/* Blocks that are written together are in one stripe and have one version. */
+static bool transfer(struct operation *operation, enum action action, uint64_t block,
+		     uint32_t count)
 {
 	struct client *client = operation->client;
-	uint8_t *state = &client->blocks[block];
 
+	for (uint8_t *state = &client->blocks[block]; state < &client->blocks[block + count];
+	     state++)
+		*state = ((*state + (action == DO_WRITE)) & BLOCK_VERSION) | BLOCK_BUSY;
+	client->next_block = block + count;
 	operation->block = block;
 	operation->offset = (client->first_block + block) * settings.block;
+	operation->length = count * settings.block;
 	if (action == DO_WRITE) {
-		*state = (*state + 1) & BLOCK_VERSION;
-		operation->request.payload.offset = expected_offset(operation);
-		operation->request.payload.length = settings.block;
+		operation->request.payload.offset = expected_offset(client, block);
+		operation->request.payload.length = operation->length;
 		client->uncommitted = !settings.stable;
 	}
-	*state |= BLOCK_BUSY;
 	return act(operation, action, &client->object, NULL);
 }
 
@@ -128,10 +129,13 @@ static bool commit_if_last(struct operation *operation)
 static bool next_in_sweep(struct operation *operation, enum action action)
 {
 	struct client *client = operation->client;
+	uint64_t block = client->next_block;
+	uint32_t count =
+		pattern.stripe_blocks - pattern_place_in_stripe(client->first_block + block);
 
-	if (client->step >= client->block_count || load_interrupted)
+	if (block == client->block_count || load_interrupted)
 		return commit_if_last(operation);
-	return transfer(operation, action, client->step);
+	return transfer(operation, action, block, MIN(count, client->block_count - block));
 }
 
 static bool next_to_fill(struct operation *operation, bool follows)
@@ -157,10 +161,9 @@ static bool next_in_mix(struct operation *operation, bool follows)
 	block = settings.random ? random_below(client, client->block_count) : client->next_block;
 	while (block == client->block_count || client->blocks[block] & BLOCK_BUSY)
 		block = block == client->block_count ? 0 : block + 1;
-	client->next_block = block + 1;
 	return transfer(operation,
 			random_below(client, 100) < settings.read_percent ? DO_READ : DO_WRITE,
-			block);
+			block, 1);
 }
 
 static void check_verifier(const struct operation *operation)
@@ -173,34 +176,41 @@ static void check_verifier(const struct operation *operation)
 	client->has_verifier = true;
 }
 
-static void check_data(const struct operation *operation)
+/* `start` counts from the operation's first byte. */
+static void check_block(const struct operation *operation, uint64_t block, uint32_t start)
 {
-	const uint8_t *expected = pattern.bytes + expected_offset(operation);
+	const uint8_t *expected = pattern.bytes + expected_offset(operation->client, block);
+	const uint8_t *data = operation->data + start;
 	uint32_t at = 0;
 
-	if (likely(memcmp(operation->data, expected, settings.block) == 0))
+	if (likely(memcmp(data, expected, settings.block) == 0))
 		return;
-	while (operation->data[at] == expected[at])
+	while (data[at] == expected[at])
 		at++;
 	load_fail("wrong data at byte %ju of the file: read 0x%02x, wrote 0x%02x",
-		  operation->offset + at, operation->data[at], expected[at]);
+		  operation->offset + start + at, data[at], expected[at]);
 }
 
 static void check_transfer(struct operation *operation)
 {
 	struct client *client = operation->client;
+	uint64_t block = operation->block;
 
 	if (operation->action != DO_READ)
 		check_verifier(operation);
 	if (operation->action == DO_COMMIT)
 		return;
-	if (operation->count != settings.block)
+	if (operation->count != operation->length) {
 		load_fail("the server moved %u of %u bytes at byte %ju: it may need a smaller "
 			  "--block",
-			  operation->count, settings.block, operation->offset);
-	else if (operation->action == DO_READ)
-		check_data(operation);
-	client->blocks[operation->block] &= ~BLOCK_BUSY;
+			  operation->count, operation->length, operation->offset);
+		return;
+	}
+	for (uint32_t start = 0; start < operation->length; start += settings.block, block++) {
+		if (operation->action == DO_READ)
+			check_block(operation, block, start);
+		client->blocks[block] &= ~BLOCK_BUSY;
+	}
 	tally_count(&client->tally.bytes, operation->count);
 }
 

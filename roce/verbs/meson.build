@@ -11,6 +11,7 @@ verbs_service = declare_dependency(
     'service/identifier.c',
     'service/objects.c',
     'service/queue_pair.c',
+    'service/redial.c',
     'service/user.c',
     'service/view.c',
     'service/work.c',

@@ -29,7 +29,9 @@ def matrix():
         for transport, cm, variant in itertools.product(transports, ["", "-R"],
                                                         variants(verb, kind)):
             # librdmacm has no UC, and this perftest gives it only IPv4 addresses.
-            if not (cm and (transport == "UC" or variant == "ipv6")):
+            # Over UD, its latency test then posts to the QP itself, which an SRQ rules out.
+            if not (cm and (transport == "UC" or variant == "ipv6"
+                            or (kind, transport, variant) == ("lat", "UD", "--use-srq"))):
                 yield " ".join(f"ib_{verb}_{kind} -c {transport} {cm} {variant}".split())
 
 
@@ -73,8 +75,9 @@ def run_perftest(request, place, command, iterations=8):
     try:
         report = attempt()
     except AssertionError as failure:
-        # On a busy machine, perftest can give up on calibrating its clock.
-        if "Correlation coefficient" not in str(failure):
+        # On a busy machine perftest can give up on calibrating its clock, and its client on Linux
+        # can connect before its server listens again.
+        if not re.search("Correlation coefficient|REJECTED; error: 8", str(failure)):
             raise
         report = attempt()
     assert re.search(r"^ *\d+ +\d+ +\d+\.\d+", report, re.M), report

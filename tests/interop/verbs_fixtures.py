@@ -14,8 +14,8 @@ from lab.guest import Guest
 from lab.process import Output, end, wait_until
 
 # What the programs say when their server is not listening yet.
-TOO_EARLY = re.compile(r"Couldn't connect|Connection refused|REJECTED|Unexpected CM event bl blka 8"
-                       r"|UNREACHABLE|failed to connect")
+TOO_EARLY = re.compile(r"Couldn't connect|Connection refused|Unexpected CM event bl blka"
+                       r"|REJECTED(?!;)|UNREACHABLE|failed to connect")
 ports = itertools.count(21000)
 
 
@@ -86,5 +86,6 @@ def run_pair(server_station, server_command, client_station, client_command, sec
         server.stop()
     served = server.wait()
     assert (served.status, client.status) == (0, 0), \
-        f"{server_command}:\n{served}\n{client_command}:\n{client}"
+        f"{server_command} gave {served.status}:\n{served}\n" \
+        f"{client_command} gave {client.status}:\n{client}"
     return served, client

@@ -177,6 +177,26 @@ CASE(rejections_give_their_reason)
 	CHECK_EQUAL(next_event(active, RDMA_CM_EVENT_REJECTED)->status, NO_LISTENER);
 }
 
+CASE(a_server_that_we_are_connected_to_may_listen_late)
+{
+	struct rdma_cm_id *listener = start_listening(), *first = call(listener);
+	struct rdma_cm_id *server = take_request(passive);
+
+	add_qp(server);
+	CHECK_EQUAL(rdma_accept(server, NULL), 0);
+	pass_event(active, RDMA_CM_EVENT_ESTABLISHED);
+	pass_event(passive, RDMA_CM_EVENT_ESTABLISHED);
+	CHECK_EQUAL(rdma_destroy_id(listener), 0);
+
+	listener = new_id(&passive);
+	CHECK_EQUAL(rdma_bind_addr(listener, rdma_get_peer_addr(first)), 0);
+	call(listener);
+	CHECK(!is_readable(active->fd, 20));
+	CHECK_EQUAL(rdma_listen(listener, 0), 0);
+	CHECK_EQUAL(rdma_reject(take_request(passive), NULL, 0), 0);
+	CHECK_EQUAL(next_event(active, RDMA_CM_EVENT_REJECTED)->status, CONSUMER_REJECT);
+}
+
 CASE(waiting_events_follow_their_identifier_and_end_with_it)
 {
 	struct rdma_event_channel *other = rdma_create_event_channel();

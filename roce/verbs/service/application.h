@@ -74,6 +74,8 @@ struct application {
 
 	/* The control core's alone. */
 	bool away, closing;
+	/* The identifier with which it last connected, while that lasts. */
+	uint32_t latest_connection;
 	uint32_t port_events_due[PORTS_MAX];
 	LIST_HEAD(, view) views;
 	struct job cleanup;

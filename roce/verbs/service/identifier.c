@@ -12,6 +12,7 @@
 #include "rdma/cm.h"
 #include "roce/verbs/service/channel.h"
 #include "roce/verbs/service/device.h"
+#include "roce/verbs/service/redial.h"
 
 static_assert((int)CM_PRIVATE_DATA_MAX == VERBS_PRIVATE_DATA_MAX, "an offer fits either way");
 
@@ -28,6 +29,7 @@ struct identifier {
 	/* For one that a request made, NULL until the application is ready for its events. */
 	struct channel *channel;
 	STAILQ_HEAD(, queued_event) events;
+	struct redial redial;
 };
 
 /* The two kinds of offer have the same fields, in headers that cannot include each other. */
@@ -105,6 +107,7 @@ static struct identifier *wrap(struct application *app, struct cm_id *cm)
 
 static void discard(struct identifier *id)
 {
+	redial_cancel(&id->redial);
 	cm_destroy(id->cm);
 	if (id->channel)
 		id->channel->object.users--;
@@ -178,7 +181,17 @@ static void on_event(struct cm_id *cm, const struct cm_event *news)
 		return;
 	}
 
-	struct verbs_cm_event *event = add_event(cm->context, types[news->type], news->status);
+	struct identifier *id = cm->context;
+	struct application *app = id->object.app;
+
+	if (redial_absorbs(&id->redial, news))
+		return;
+	if (news->type == CM_ACCEPTED)
+		app->latest_connection = id->object.handle;
+	else if (news->type == CM_DISCONNECTED && app->latest_connection == id->object.handle)
+		app->latest_connection = 0;
+
+	struct verbs_cm_event *event = add_event(id, types[news->type], news->status);
 
 	if (!event)
 		return;
@@ -287,6 +300,14 @@ static int resolve_route(struct identifier *id)
 	return add_event(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0) ? 0 : -ENOMEM;
 }
 
+static bool is_connected_to(const struct application *app, const struct endpoint *server)
+{
+	const struct identifier *id = object_find(app, OBJECT_CM_ID, app->latest_connection);
+
+	return id && id->cm->remote.port == server->port &&
+	       ip_equal(&id->cm->remote.ip, &server->ip);
+}
+
 static int make_offer(struct identifier *id, const struct verbs_request *request)
 {
 	const struct application *app = id->object.app;
@@ -305,6 +326,8 @@ static int make_offer(struct identifier *id, const struct verbs_request *request
 			  app->pid, NFS_RDMA_PORT);
 		return -EACCES;
 	}
+	if (is_connected_to(app, &id->cm->remote))
+		redial_allow(&id->redial, &id->cm, &offer);
 	return cm_connect(id->cm, &offer);
 }
 

@@ -24,7 +24,8 @@ def run_pair(place: Namespace, server_cpu: int, command: str, client_options: st
     """Runs a server and its client, which meet on a TCP port. Returns what the client printed."""
     port = next(ports)
     words = [*command.split(), "-p", port]
-    server = place.start(pinned(server_cpu, words), stdout=subprocess.DEVNULL)
+    server = place.start(pinned(server_cpu, words), stdout=subprocess.DEVNULL,
+                         stderr=subprocess.DEVNULL)
     wait_until(lambda: place.run(["ss", "-Hltn", f"sport = {port}"]), f"{command} to listen")
     output = place.run(pinned(CLIENT_CPU, [*words, *client_options.split(), "127.0.0.1"]))
     if server.wait(30) != 0:

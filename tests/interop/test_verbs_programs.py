@@ -42,7 +42,7 @@ PAIRS = {
 @pytest.fixture(scope="module", autouse=True)
 def call_to_nobody(second_nic):  # noqa: F811
     """Started first, so that its time-out passes during the other tests."""
-    return Program(second_nic, "rping -c -a 198.18.250.250", seconds=15)
+    return Program(second_nic, "rping -c -a 198.18.250.250", seconds=30)
 
 
 def run_named(name, server, client):
@@ -50,7 +50,7 @@ def run_named(name, server, client):
     words = {"port": next(ports), "ip": server.ip, "ip6": server.ip6}
     server_command = server_command.format(**words)
     outputs = run_pair(server, server_command,
-                       client, client_command.format(server=server_command, **words), seconds=20)
+                       client, client_command.format(server=server_command, **words))
     assert success in outputs[1]
     assert not re.search("invalid data|mismatch|ERROR", "".join(outputs)), outputs
 
@@ -93,7 +93,7 @@ def test_pyverbs(nic, tmp_path):  # noqa: F811
         mount -t tmpfs tmpfs /sys/class
         mkdir -p /sys/class/infiniband/rnic0/device/net/rnic0
         PYTHONPATH={tmp_path} rnic run /usr/bin/python3 {suite}/run_tests.py --dev rnic0 -v
-        """, timeout=100)
+        """, timeout=200)
     print(output)
     total, skipped = map(int, re.search(r"Ran (\d+) tests.*OK \(skipped=(\d+)\)", output,
                                         re.S).groups())

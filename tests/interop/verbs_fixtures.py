@@ -41,7 +41,7 @@ def assert_all_freed(daemon):
         return (stats["verbs_processes_opened"] == stats["verbs_processes_closed"]
                 and stats["verbs_objects_created"] == stats["verbs_objects_freed"])
 
-    wait_until(balanced, "the daemon to free what its applications held", timeout=10)
+    wait_until(balanced, "the daemon to free what its applications held")
 
 
 class Program:

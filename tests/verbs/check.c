@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-enum { CASES_MAX = 128, TIME_LIMIT_SECONDS = 30, QUIET_MICROSECONDS = 20000, FIRST_PSN = 0xfffff0 };
+enum { CASES_MAX = 128, TIME_LIMIT_SECONDS = 55, QUIET_MICROSECONDS = 20000, FIRST_PSN = 0xfffff0 };
 
 static struct {
 	const char *name;

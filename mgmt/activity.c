@@ -167,9 +167,10 @@ static void answer_top(struct census *after)
 	json_t *answer = json_object();
 
 	for (size_t i = 0; i < RTE_DIM(rates); i++)
-		json_object_set_new(answer, rates[i].column,
-				    json_integer(per_second(top, counter_total_of(rates[i].counter) -
-									 top->totals[i])));
+		json_object_set_new(
+			answer, rates[i].column,
+			json_integer(per_second(top, counter_total_of(rates[i].counter) -
+							     top->totals[i])));
 	top->operation_table = table_create("protocol operation calls_per_second " LATENCY_COLUMNS);
 	operations_visit(add_operation_rate, top);
 	json_object_set_new(answer, "operations", top->operation_table);

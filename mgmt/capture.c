@@ -251,7 +251,9 @@ static int prepare(const struct request *request)
 	reader = (typeof(reader)){ .active = true, .stream.bytes = first };
 	put_preamble(&reader.stream, bytes);
 	pthread_mutex_lock(&lock);
-	filling = (typeof(filling)){ { second, 0 }, frames ? (uint64_t)frames : UINT64_MAX, bytes, port };
+	filling = (typeof(filling)){
+		{ second, 0 }, frames ? (uint64_t)frames : UINT64_MAX, bytes, port
+	};
 	pthread_mutex_unlock(&lock);
 	return 0;
 }

@@ -30,8 +30,8 @@ static json_t *poll_core_nodes(void)
 	unsigned int lcore;
 
 	RTE_LCORE_FOREACH(lcore)
-		if (lcore != rte_get_main_lcore() || rte_lcore_count() == 1)
-			json_array_append_new(nodes, json_integer(rte_lcore_to_socket_id(lcore)));
+	if (lcore != rte_get_main_lcore() || rte_lcore_count() == 1)
+		json_array_append_new(nodes, json_integer(rte_lcore_to_socket_id(lcore)));
 	return nodes;
 }
 

@@ -19,7 +19,8 @@ static void visit_ports(figure_visitor *visit, void *context)
 	static struct rte_eth_stats readings[PORTS_MAX];
 	struct figure figures[] = {
 		{ "port_device_dropped_ring_full", .help = "Frames that a device had no room for" },
-		{ "port_device_dropped_no_buffer", .help = "Times that a driver had no free buffer" },
+		{ "port_device_dropped_no_buffer",
+		  .help = "Times that a driver had no free buffer" },
 		{ "port_device_receive_errors", .help = "Frames that a device received damaged" },
 		{ "port_device_send_errors", .help = "Frames that a device failed to send" },
 		{ "port_links_down", .help = "Ports without a link", .is_level = true },
@@ -58,7 +59,8 @@ static void visit_cache(figure_visitor *visit, void *context)
 void figures_visit(figure_visitor *visit, void *context)
 {
 	for (const struct counter *counter = counters_first(); counter; counter = counter->next)
-		visit(&(struct figure){ counter->name, counter->help, counter_total(counter), false },
+		visit(&(struct figure){ counter->name, counter->help, counter_total(counter),
+					false },
 		      context);
 	pthread_mutex_lock(&lock);
 	if (!stopped)

@@ -83,7 +83,8 @@ static int change(char *const *words, int count)
 		return -1;
 	if (adding && !ip_is_any(&local.ip) && !port_with_address(&local.ip))
 		return error_set("no port has the address %s", ip_text(&local.ip).text);
-	if ((adding ? nfs_service_listen(transport, &local) : remove_listener(transport, local)) < 0)
+	if ((adding ? nfs_service_listen(transport, &local) : remove_listener(transport, local)) <
+	    0)
 		return -1;
 	log_event("%s on %s %s", adding ? "listening" : "no longer listening",
 		  rpc_transport_name(transport), endpoint_text(&local).text);

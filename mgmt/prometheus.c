@@ -83,8 +83,8 @@ static void print_metrics(FILE *page)
 
 static unsigned int print_page(FILE *page, const char *method, const char *path)
 {
-	if (strcmp(path, "/metrics") == 0 &&
-	    (strcmp(method, MHD_HTTP_METHOD_GET) == 0 || strcmp(method, MHD_HTTP_METHOD_HEAD) == 0)) {
+	if (strcmp(path, "/metrics") == 0 && (strcmp(method, MHD_HTTP_METHOD_GET) == 0 ||
+					      strcmp(method, MHD_HTTP_METHOD_HEAD) == 0)) {
 		print_metrics(page);
 		return MHD_HTTP_OK;
 	}
@@ -108,13 +108,15 @@ static enum MHD_Result answer(void *unused __rte_unused, struct MHD_Connection *
 
 	unsigned int status = print_page(page, method, path);
 	struct MHD_Response *response =
-		fclose(page) == 0 ? MHD_create_response_from_buffer(length, text, MHD_RESPMEM_MUST_COPY)
-				  : NULL;
+		fclose(page) == 0
+			? MHD_create_response_from_buffer(length, text, MHD_RESPMEM_MUST_COPY)
+			: NULL;
 
 	free(text);
 	if (!response)
 		return MHD_NO;
-	MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "text/plain; version=0.0.4");
+	MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+				"text/plain; version=0.0.4");
 
 	enum MHD_Result result = MHD_queue_response(connection, status, response);
 
@@ -127,11 +129,11 @@ int prometheus_start(const struct endpoint *local)
 	struct sockaddr_storage address;
 
 	endpoint_to_sockaddr(local, &address);
-	server = MHD_start_daemon(
-		MHD_USE_EPOLL_INTERNAL_THREAD | (ip_is_v4(&local->ip) ? 0 : MHD_USE_DUAL_STACK),
-		local->port, NULL, NULL, answer, NULL, MHD_OPTION_SOCK_ADDR, &address,
-		MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT,
-		IDLE_SECONDS, MHD_OPTION_END);
+	server = MHD_start_daemon(MHD_USE_EPOLL_INTERNAL_THREAD |
+					  (ip_is_v4(&local->ip) ? 0 : MHD_USE_DUAL_STACK),
+				  local->port, NULL, NULL, answer, NULL, MHD_OPTION_SOCK_ADDR,
+				  &address, MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX,
+				  MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
 	if (!server)
 		return error_set("cannot serve metrics on %s (%m): change --metrics",
 				 endpoint_text(local).text);

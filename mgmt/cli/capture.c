@@ -22,8 +22,9 @@ static void finish(int signal __rte_unused)
 /* Frames hold the clients' files, so the capture is for its owner alone. */
 static int open_output(const char *path)
 {
-	int fd = strcmp(path, "-") == 0 ? STDOUT_FILENO
-					: open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	int fd = strcmp(path, "-") == 0
+			 ? STDOUT_FILENO
+			 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
 	if (fd < 0)
 		err(EXIT_FAILURE, "cannot create %s", path);
@@ -56,7 +57,8 @@ static void report(const json_t *before, const json_t *after)
 int run_capture(const struct invocation *call)
 {
 	const char *path = call->word_count > 1 ? call->words[1] : "-";
-	struct sigaction on_signal = { .sa_handler = finish, .sa_flags = SA_RESTART | SA_RESETHAND };
+	struct sigaction on_signal = { .sa_handler = finish,
+				       .sa_flags = SA_RESTART | SA_RESETHAND };
 	char command[128];
 
 	if (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))

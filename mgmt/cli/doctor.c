@@ -44,8 +44,9 @@ void advise(const char *fix, ...)
 
 long hugepage_mib(int node, const char *kind)
 {
-	glob_t sizes = node < 0 ? sysfs_matches("/sys/kernel/mm/hugepages/hugepages-*")
-				: sysfs_matches("/sys/devices/system/node/node%d/hugepages/*", node);
+	glob_t sizes = node < 0
+			       ? sysfs_matches("/sys/kernel/mm/hugepages/hugepages-*")
+			       : sysfs_matches("/sys/devices/system/node/node%d/hugepages/*", node);
 	long kib = 0;
 
 	for (size_t i = 0; i < sizes.gl_pathc; i++)

@@ -27,7 +27,8 @@ static void check_driver(const char *address, const char *driver)
 		report(FINE, "driver", "%s is bound to %s", address, driver);
 	} else {
 		report(strstr(driver, "uio") ? WARNING : FAULT, "driver",
-		       "%s is bound to %s, not to vfio-pci", address, driver[0] ? driver : "nothing");
+		       "%s is bound to %s, not to vfio-pci", address,
+		       driver[0] ? driver : "nothing");
 		advise("modprobe vfio-pci; dpdk-devbind.py -b vfio-pci %s", address);
 	}
 	if (strcmp(driver, "mlx5_core") == 0 &&
@@ -35,8 +36,10 @@ static void check_driver(const char *address, const char *driver)
 			      sysfs_name(PCI_DEVICE "/infiniband/*", address).text)
 			   .text,
 		   "RoCE")) {
-		report(FAULT, "driver", "%s does RoCE itself, and would keep those frames", address);
-		advise("devlink dev param set pci/%s name enable_roce value false cmode driverinit; "
+		report(FAULT, "driver", "%s does RoCE itself, and would keep those frames",
+		       address);
+		advise("devlink dev param set pci/%s name enable_roce value false cmode "
+		       "driverinit; "
 		       "devlink dev reload pci/%s",
 		       address, address);
 	}
@@ -68,7 +71,8 @@ static bool check_group(const char *address)
 static void check_iommu(const char *address)
 {
 	struct sysfs_text group = sysfs_name(PCI_DEVICE "/iommu_group", address);
-	bool pretended = strstr(sysfs_line(PCI_DEVICE "/iommu_group/name", address).text, "noiommu");
+	bool pretended =
+		strstr(sysfs_line(PCI_DEVICE "/iommu_group/name", address).text, "noiommu");
 
 	if (group.text[0] && !pretended) {
 		if (check_group(address))
@@ -174,7 +178,8 @@ static void check_vf_settings(const char *address, const char *pf, const json_t 
 		advise("ip link set %s vf %u state auto", pf, vf.number);
 	}
 	if (vf.vlan && json_is_integer(json_object_get(port, "vlan"))) {
-		report(FAULT, "vf", "%s tags its frames with VLAN %u, and so does rnicd", pf, vf.vlan);
+		report(FAULT, "vf", "%s tags its frames with VLAN %u, and so does rnicd", pf,
+		       vf.vlan);
 		advise("drop --vlan and --priority, or run 'ip link set %s vf %u vlan 0'", pf,
 		       vf.number);
 	}
@@ -195,8 +200,10 @@ static void check_vf(const char *address, const json_t *port)
 		advise("ip link set %s up, and check its cable", pf.text);
 	}
 	check_vf_settings(address, pf.text, port);
-	report(mtu >= wanted ? FINE : port ? FAULT : WARNING, "mtu", "the PF %s has MTU %ld", pf.text,
-	       mtu);
+	report(mtu >= wanted ? FINE
+	       : port	     ? FAULT
+			     : WARNING,
+	       "mtu", "the PF %s has MTU %ld", pf.text, mtu);
 	if (mtu < wanted)
 		advise("ip link set %s mtu %ld", pf.text, wanted);
 }

@@ -38,7 +38,8 @@ static const char usage[] =
 
 static void show_status(json_t *status)
 {
-	json_t *cache = json_object_get(status, "cache"), *exports = json_object_get(status, "exports");
+	json_t *cache = json_object_get(status, "cache"),
+	       *exports = json_object_get(status, "exports");
 	json_int_t seconds = number_of(status, "uptime_seconds");
 
 	printf("rnicd %s is serving: pid %lld, up %lld:%02lld:%02lld, poll cores: %lld\n\n",
@@ -127,7 +128,8 @@ static double option_value(const char *name, double least, double most)
 	double value = strtod(optarg, &end);
 
 	if (*end || !(value >= least && value <= most) || (least >= 1 && value != (int)value))
-		errx(EXIT_USAGE, "%s '%s' is not a number from %g to %.0f", name, optarg, least, most);
+		errx(EXIT_USAGE, "%s '%s' is not a number from %g to %.0f", name, optarg, least,
+		     most);
 	return value;
 }
 

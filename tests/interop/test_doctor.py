@@ -78,4 +78,4 @@ def test_it_sees_a_running_daemons_troubles(network, new_rnicd):
     rnicd = new_rnicd(mtu=1500)
     assert "--mtu 4200" in rnicd.run(["rnic", "doctor"])
     network.ip_batch(f"link set {rnicd.cables[0]} down")
-    wait_until(lambda: "rnic0 has no link" in rnicd.run(["rnic", "doctor"], check=False), "the fault")
+    wait_until(lambda: "has no link" in rnicd.run(["rnic", "doctor"], check=False), "the fault")

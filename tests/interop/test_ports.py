@@ -51,6 +51,7 @@ def station():
         yield made
 
 
+@pytest.mark.slow
 def test_linux_mounts_through_af_xdp(guest, network, new_rnicd):
     rnicd = new_rnicd(launch=False, mtu=1500)
     # XDP on a veth needs both ends to fit one page.

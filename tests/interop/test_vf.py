@@ -40,11 +40,11 @@ class Server(Guest):
         self.vf = self.run(MAKE_VF.format(build=BUILD)).strip()
         self.daemon = None
 
-    def launch(self, eal="-l 0", options=""):
+    def launch(self, eal="-l 0"):
         addresses = " --addr ".join(self.address.cidrs)
         self.daemon = self.start(
-            f"echo $$ >/run/rnicd.pid; exec rnicd {eal} -a {self.vf} -- --addr {addresses} --mtu 4200"
-            f" --lease 10 --export '/export *(rw,no_root_squash)' {options} >>/share/log 2>&1")
+            f"echo $$ >/run/rnicd.pid; exec rnicd {eal} -a {self.vf} -- --addr {addresses}"
+            " --mtu 4200 --lease 10 --export '/export *(rw,no_root_squash)' >>/share/log 2>&1")
         wait_until(lambda: self.daemon.done() or not self.run("rnic status", check=False).status,
                    "rnicd", 180)
         assert not self.daemon.done()

@@ -153,9 +153,13 @@ static bool create_qp(struct link *link)
 static bool follow_plan(struct link *link)
 {
 	struct plan *plan = link->plan;
+	uint8_t *timeout = &plan->attributes[STAGES - 1].timeout;
 	int result = 0;
 
 	plan->attributes[0].qp_access_flags = link->ops->remote_access;
+	/* The peer chose it, and 0 would mean waiting for ever. */
+	if (*timeout == 0 || *timeout > ACK_TIMEOUT_MAX)
+		*timeout = ACK_TIMEOUT_MAX;
 	for (unsigned int i = 0; i < STAGES && result == 0; i++)
 		result = qp_modify(link->connection.qp, &plan->attributes[i], plan->masks[i],
 				   &plan->path);

@@ -121,7 +121,7 @@ static struct slab *slab;
 
 static void whole_payloads_become_pages_without_a_copy(void **state __rte_unused)
 {
-	struct page *pages[PAGES];
+	static struct page *pages[PAGES];
 
 	slab = slab_create(MIB, sizeof(struct page), -1);
 	assert_true(slab && slab_take(slab, pages, PAGES));

@@ -8,7 +8,7 @@ static void check_transfer(enum ibv_wr_opcode opcode, uint32_t length)
 {
 	bool sends = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
 	bool immediate = opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-	struct wr wr = request_of(opcode, &a, &b, 1, length), receive;
+	struct wr wr = request_of(opcode, &a, &b, 1, length), receive = { 0 };
 	struct peer *target = opcode == IBV_WR_RDMA_READ ? &a : &b;
 
 	fill_randomly(target->memory, length + 2);

@@ -112,7 +112,11 @@ static void begin_end(struct link *link)
 
 static void qp_failed(struct qp *qp)
 {
-	begin_end(link_of_qp(qp));
+	struct link *link = link_of_qp(qp);
+
+	if (link->opened && link->ops->failed)
+		link->ops->failed(qp);
+	begin_end(link);
 }
 
 static void stop_qp(struct link *link)

@@ -40,6 +40,8 @@ struct connection_ops {
 	void (*closed)(struct connection *connection, void *qp_context, const char *reason);
 	/* IBV_ACCESS_REMOTE_* bits. With 0, a peer's Read, Write or atomic ends the connection. */
 	unsigned int remote_access;
+	/* Optional. `closed` is about to follow: what is posted from now on never comes back. */
+	void (*failed)(struct qp *qp);
 };
 
 struct connection_listener;

@@ -18,8 +18,8 @@ struct transport {
 	void (*fetch)(struct call *call, const struct buffer *into);
 	/* Optional. The call is ending with no reply, or without its payload. */
 	void (*discard)(struct call *call);
-	/* A call with a `cost` is being freed. */
-	void (*refund)(struct call *call);
+	/* Optional. `spent` has fallen. */
+	void (*refund)(struct link *link);
 	/* Disconnects. `link_ended` follows, but not inside this call. */
 	void (*close)(struct link *link);
 };
@@ -34,6 +34,8 @@ struct link {
 	uint32_t calls, unanswered;
 	/* What its calls have on the heap. */
 	size_t heap_bytes;
+	/* The sum of its calls' costs. */
+	size_t spent;
 	bool closing, ended;
 
 	/* Requests that await a reply, oldest first, and those that await a credit. */

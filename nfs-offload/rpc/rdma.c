@@ -47,13 +47,13 @@ static inline uint32_t cost_of(const struct chunk_header *header)
 
 static inline bool can_afford(const struct rdma_link *rdma, uint32_t cost)
 {
-	return !rdma->spent || rdma->spent + cost <= link_budget;
+	return !rdma->link.spent || rdma->link.spent + cost <= link_budget;
 }
 
 static inline void start(struct call *call, uint32_t cost)
 {
 	call->cost = cost;
-	rdma_of(call->link)->spent += cost;
+	call->link->spent += cost;
 	rdma_start_call(call);
 }
 
@@ -81,11 +81,10 @@ static void start_waiting(struct task *task)
 	rdma->resuming = false;
 }
 
-static void rdma_refund(struct call *call)
+static void rdma_refund(struct link *link)
 {
-	struct rdma_link *rdma = rdma_of(call->link);
+	struct rdma_link *rdma = rdma_of(link);
 
-	rdma->spent -= call->cost;
 	if (likely(STAILQ_EMPTY(&rdma->waiting)) || rdma->resuming)
 		return;
 	rdma->resuming = true;
@@ -193,6 +192,11 @@ static void sent(struct qp *qp, struct wr *wr)
 	call->completed(call, wr->status == IBV_WC_SUCCESS);
 }
 
+static void failed(struct qp *qp)
+{
+	((struct link *)qp->context)->closing = true;
+}
+
 static void rdma_close(struct link *link)
 {
 	connection_close(rdma_of(link)->connection);
@@ -252,6 +256,7 @@ const struct connection_ops rdma_server_ops = {
 	.sent = sent,
 	.opened = accepted,
 	.closed = closed,
+	.failed = failed,
 };
 
 static void remove_regions(struct rpc_dial *dial, unsigned int region_count)
@@ -300,6 +305,7 @@ int rdma_dial(const struct endpoint *remote, struct core *core, struct rpc_dial 
 		.sent = sent,
 		.opened = connected,
 		.closed = disconnected,
+		.failed = failed,
 		.remote_access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 	};
 	struct cm_offer offer = { .wire = dial->wire };

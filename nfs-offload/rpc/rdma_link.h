@@ -10,8 +10,7 @@ struct rdma_link {
 	struct link link;
 	struct qp *qp;
 	struct rdma_peer peer;
-	/* The cost of its started calls, and those that wait for it to fall. */
-	size_t spent;
+	/* Calls that wait for `link.spent` to fall. */
 	STAILQ_HEAD(, call) waiting;
 	/* Batches that are posted and not complete, and whether one has completed lately. */
 	uint32_t batches;

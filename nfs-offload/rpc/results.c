@@ -105,6 +105,18 @@ uint32_t rpc_data_room(const struct rpc_call *call, uint32_t reserve)
 	return MIN(room, RPC_PAYLOAD_MAX);
 }
 
+void rpc_expect_data(struct rpc_call *call, uint32_t length)
+{
+	struct call *self = call_of(call);
+
+	/* Over RDMA the chunks told beforehand. */
+	if (call->connection->transport != RPC_TCP)
+		return;
+	length = MIN(length, RPC_MESSAGE_MAX - self->cost);
+	self->cost += length;
+	self->link->spent += length;
+}
+
 /* What the item adds to `results_excess`. */
 static int32_t excess_of(const struct item *item)
 {

@@ -139,6 +139,9 @@ void rpc_receive_payload(struct rpc_call *call, const struct buffer *into,
 uint32_t rpc_results_room(const struct rpc_call *call);
 /* The longest `rpc_put_data` that fits, leaving `reserve` bytes for the results around it. */
 uint32_t rpc_data_room(const struct rpc_call *call, uint32_t reserve);
+/* Before taking pages for that much data: the connection reads no more calls while it owes too
+ * much. */
+void rpc_expect_data(struct rpc_call *call, uint32_t length);
 
 /*
  * Encodes an opaque, length word included, that RFC 8267 lets travel in a Write chunk: READ's data

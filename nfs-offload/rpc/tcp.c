@@ -150,7 +150,7 @@ static enum progress begin_fragment(struct tcp_link *tcp)
 static bool is_saturated(const struct link *link, size_t output_bytes)
 {
 	return *link->programs &&
-	       (link->calls >= CALLS_MAX ||
+	       (link->calls >= CALLS_MAX || link->spent >= link_budget ||
 		output_bytes + link->heap_bytes >= MIN(link_budget, HELD_BYTES_MAX));
 }
 

@@ -20,8 +20,9 @@ static int start_read(struct nfs3_call *call, struct xdr_in *args)
 	length = xdr_u32(args);
 	if (unlikely(args->failed))
 		return NFS3_GARBAGE;
-	return fs_read(&call->fs, &call->file, call->io.offset, MIN(MIN(length, room), FS_IO_MAX),
-		       call->io.pages);
+	length = MIN(MIN(length, room), FS_IO_MAX);
+	rpc_expect_data(rpc_call_of_scratch(call), length);
+	return fs_read(&call->fs, &call->file, call->io.offset, length, call->io.pages);
 }
 
 static void put_read(struct nfs3_call *call, struct xdr_out *results, bool ok)

@@ -40,6 +40,7 @@ static enum nfs4_status read_then(struct compound *c, uint32_t room, step_fn *st
 
 	if (unlikely(args->length && !length))
 		return nfs4_reply_too_big(c);
+	rpc_expect_data(call_of(c), length);
 	return nfs4_after(c, fs_read(&c->fs, &c->current.handle, args->offset, length, c->pages),
 			  step);
 }

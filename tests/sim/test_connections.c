@@ -66,9 +66,18 @@ static void sent(struct qp *qp __rte_unused, struct wr *wr __rte_unused)
 {
 }
 
-static const struct connection_ops server_ops = { take_receive, received, sent, opened, closed, 0 };
-static const struct connection_ops client_ops = { take_receive, received, sent,
-						  opened,	closed,	  IBV_ACCESS_REMOTE_WRITE };
+static const struct connection_ops server_ops = { .take_receive = take_receive,
+						  .received = received,
+						  .sent = sent,
+						  .opened = opened,
+						  .closed = closed,
+						  .remote_access = 0 };
+static const struct connection_ops client_ops = { .take_receive = take_receive,
+						  .received = received,
+						  .sent = sent,
+						  .opened = opened,
+						  .closed = closed,
+						  .remote_access = IBV_ACCESS_REMOTE_WRITE };
 
 static bool watch_messages(struct network_frame *frame)
 {

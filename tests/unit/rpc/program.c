@@ -156,6 +156,8 @@ static void serve(struct rpc_call *call)
 	program.runs++;
 	program.connection = call->connection;
 	call->connection->closed = on_closed;
+	if (call->procedure == PROC_FETCH)
+		rpc_expect_data(call, load_be32(call->args.next + XDR_UNIT));
 	if (program.holding) {
 		assert_true(program.held_count < HELD_MAX);
 		held[program.held_count++] = call;

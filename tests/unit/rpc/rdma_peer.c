@@ -63,10 +63,13 @@ static void closed(struct connection *connection, void *context, const char *rea
 
 struct peer *peer_connect(uint32_t inline_size, bool takes_invalidation)
 {
-	static const struct connection_ops ops = {
-		take_receive, received, sent,
-		opened,	      closed,	IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE
-	};
+	static const struct connection_ops ops = { .take_receive = take_receive,
+						   .received = received,
+						   .sent = sent,
+						   .opened = opened,
+						   .closed = closed,
+						   .remote_access = IBV_ACCESS_REMOTE_READ |
+								    IBV_ACCESS_REMOTE_WRITE };
 	/* No test has more at once. */
 	static struct peer peers[16];
 	static unsigned int turn;

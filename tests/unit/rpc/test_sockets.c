@@ -280,6 +280,21 @@ static void a_peer_that_does_not_read_pins_little_and_not_for_long(void **state)
 	close(other);
 }
 
+static void data_that_is_still_being_read_counts_too(void **state)
+{
+	int fd = connect_to(SOCK_STREAM);
+
+	(void)state;
+	rpc_fit_cache(20 * MIB - 4096);
+	program.holding = true;
+	ask_for_much(fd);
+	assert_int_equal(program.held_count, 5);
+	program_release();
+	for (uint32_t xid = 0; xid < 40; xid++)
+		receive_results(fd, xid);
+	close(fd);
+}
+
 static void half_a_payload_is_reported_lost(void **state)
 {
 	(void)state;
@@ -518,6 +533,7 @@ int main(void)
 		WORLD_TEST(a_program_may_ask_for_its_payload_later),
 		WORLD_TEST(calls_in_progress_are_bounded),
 		WORLD_TEST(a_peer_that_does_not_read_pins_little_and_not_for_long),
+		WORLD_TEST(data_that_is_still_being_read_counts_too),
 		WORLD_TEST(half_a_payload_is_reported_lost),
 		WORLD_TEST(what_is_not_rpc_ends_the_connection),
 		WORLD_TEST(each_fault_in_the_header_has_its_reply),

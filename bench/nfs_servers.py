@@ -58,6 +58,8 @@ class Target:
     client: Namespace
     command: list[Any]
     source: str
+    # Of the server, where that is a process of its own.
+    pid: int | None = None
 
     def load(self, plan: Plan, options: str) -> Result:
         output = self.client.run(
@@ -113,7 +115,8 @@ def rnicd(network: Network, link: str, cache: int, parent: str = TMPFS) -> Itera
             "--addr", network.new_address().cidrs[0]]
         server.eal = eal(SERVER_CPU, cache + 256, server_port)
         server.launch()
-        yield Target(client, load_command(server.process.pid, arguments), f"{server.ip}:{folder}")
+        yield Target(client, load_command(server.process.pid, arguments), f"{server.ip}:{folder}",
+                     server.process.pid)
 
 
 @contextlib.contextmanager
@@ -154,4 +157,4 @@ def ganesha(network: Network, link: str) -> Iterator[Target]:
         stack.callback(process.wait)
         stack.enter_context(contextlib.suppress(ProcessLookupError))
         stack.callback(os.kill, pid, signal.SIGKILL)
-        yield Target(client, load_command(pid, ["--tcp"]), f"{server.ip}:{folder}")
+        yield Target(client, load_command(pid, ["--tcp"]), f"{server.ip}:{folder}", pid)

@@ -35,5 +35,5 @@ def measure(plan: Plan) -> Iterator[Row]:
         alone = target.load(plan, LOAD)
         with crowd_at(target):
             crowded = target.load(plan, LOAD)
-    yield Row(NAME, crowded.operations / 1000, "k/s per core", alone.operations / 1000,
-              "the same client alone", 0.9)
+    yield Row(NAME, crowded.operations_per_core / 1000, "k/s per core",
+              alone.operations_per_core / 1000, "the same client alone", 0.9)

@@ -5,6 +5,8 @@
 #include "roce/verbs/library/queues.h"
 
 enum {
+	/* Hardware rounds up too. `ib_send_lat -e` asks for one, and at times needs two. */
+	SEND_DEPTH_MIN = 4,
 	UD_OPCODES = 1 << IBV_WR_SEND | 1 << IBV_WR_SEND_WITH_IMM,
 	UC_OPCODES = UD_OPCODES | 1 << IBV_WR_RDMA_WRITE | 1 << IBV_WR_RDMA_WRITE_WITH_IMM |
 		     1 << IBV_WR_LOCAL_INV | 1 << IBV_WR_BIND_MW,
@@ -206,8 +208,8 @@ static bool create_rings(struct qp *qp, const struct ibv_qp_cap *cap, struct qp_
 
 	qp->signals = arena_take(session, sizeof(*qp->signals));
 	if (!qp->signals ||
-	    !create_queue(session, &qp->sends, cap->max_send_wr, sizeof(struct send_entry), payload,
-			  LINE_BYTES, &request->sends))
+	    !create_queue(session, &qp->sends, MAX(cap->max_send_wr, SEND_DEPTH_MIN),
+			  sizeof(struct send_entry), payload, LINE_BYTES, &request->sends))
 		return false;
 	request->signals = arena_offset(session, qp->signals);
 	qp->inline_max = payload_bytes(&qp->sends, sizeof(struct send_entry));

@@ -259,6 +259,7 @@ static void carry_on(struct application *app)
 		app->away = true;
 		job_submit(&app->cleanup, tidy_work, tidy_done);
 	} else if (core_watch(&app->socket, EPOLLIN | EPOLLONESHOT) < 0) {
+		log_event("verbs: cannot wait for requests of process %d", app->pid);
 		begin_closing(app);
 	}
 }

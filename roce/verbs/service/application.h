@@ -41,7 +41,7 @@ struct application {
 	unsigned int watched_count;
 	bool asleep;
 	/* CQs with a channel, and with completions that have not been held against their arming. */
-	struct app_cq *unannounced;
+	STAILQ_HEAD(, app_cq) unannounced;
 	struct pool short_requests, long_requests;
 	struct watch wake_up;
 	struct mr_table keys;

@@ -110,12 +110,14 @@ static void announce(struct app_cq *cq)
 
 void cqs_announce(struct application *app)
 {
+	struct app_cq *cq;
+
 	/* Pairs with the fence after arming: either we see that, or its next poll sees the entry.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
-	for (struct app_cq *cq = app->unannounced; cq; cq = cq->next_unannounced) {
+	STAILQ_FOREACH(cq, &app->unannounced, announce_link) {
 		cq->is_unannounced = false;
 		announce(cq);
 	}
-	app->unannounced = NULL;
+	STAILQ_INIT(&app->unannounced);
 }

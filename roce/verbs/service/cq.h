@@ -14,7 +14,7 @@ struct app_cq {
 	struct cq_signals *signals;
 	/* The first may be NULL. */
 	struct channel *channel, *async_channel;
-	struct app_cq *next_unannounced;
+	STAILQ_ENTRY(app_cq) announce_link;
 };
 
 command_step cq_create, cq_resize;
@@ -42,7 +42,6 @@ static inline void cq_publish(struct app_cq *cq, bool solicited)
 		cq->solicited_end = cq->ring.next;
 	if (!cq->is_unannounced) {
 		cq->is_unannounced = true;
-		cq->next_unannounced = cq->object.app->unannounced;
-		cq->object.app->unannounced = cq;
+		STAILQ_INSERT_TAIL(&cq->object.app->unannounced, cq, announce_link);
 	}
 }

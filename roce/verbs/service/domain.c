@@ -148,7 +148,7 @@ static struct buffer requested_memory(struct application *app)
 
 	if (request->source == SOURCE_FOREIGN)
 		return foreign_buffer(app, request->address);
-	if (request->source == SOURCE_ARENA)
+	if (!app->view)
 		return buffer_of_bytes(app->arena + request->address, 0);
 	count(&verbs_regions_adopted);
 	return buffer_of_bytes(app->view->bytes + (request->address - app->view->start), 0);

@@ -116,7 +116,7 @@ static bool take_work(struct application *app, unsigned int budget)
 		worked |= taken > 0;
 		spent += MAX(taken, 1);
 	}
-	if (app->unannounced)
+	if (!STAILQ_EMPTY(&app->unannounced))
 		cqs_announce(app);
 	return worked || unserved > 0;
 }

@@ -53,6 +53,7 @@ static const uint8_t completion_opcodes[UINT8_MAX + 1] = {
 void work_init(struct application *app)
 {
 	TAILQ_INIT(&app->watched);
+	STAILQ_INIT(&app->unannounced);
 	app->short_requests.object_size = SHORT_REQUEST_BYTES;
 	app->long_requests.object_size = LONG_REQUEST_BYTES;
 }

@@ -15,6 +15,9 @@
 
 enum { STAGES = 3, RETRY_COUNT = 7, RNR_RETRY_FOREVER = 7 };
 
+/* 4.3 s. */
+enum { ACK_TIMEOUT_MAX = 20 };
+
 /* A peer that lost power never says so. */
 #define PROBE_INTERVAL (120 * SECOND)
 

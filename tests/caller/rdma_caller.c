@@ -83,7 +83,9 @@ static void connected(struct rpc_dial *dial __rte_unused, struct rpc_connection 
 
 static void dial_once_up(struct timer *timer)
 {
-	static struct rpc_dial dial = { regions, REGION_COUNT, .done = connected };
+	static struct rpc_dial dial = { .regions = regions,
+					.region_count = REGION_COUNT,
+					.done = connected };
 
 	if (!port_at(0)->link_up)
 		timer_arm(timer, MILLISECOND, dial_once_up);

@@ -64,6 +64,9 @@ def run_perftest(request, place, command, iterations=8):
     server, client = (other, ours) if place == "linux-server" else (ours, other)
     ipv6 = command.endswith("ipv6")
     command = f"{command.removesuffix('ipv6')} -p {next(ports)} -n {iterations} -F"
+    if "linux" in place and "-q" in command:
+        # An emulated peer can need longer for 64 QPs' bursts than the default time-out allows.
+        command += " -u 20"
 
     def command_for(station):
         return f"{command} -x {ipv6_gid_index(station)} --ipv6" if ipv6 else command

@@ -9,6 +9,7 @@
 #include "dataplane/random.h"
 #include "dataplane/timer.h"
 #include "nfs-offload/cache/file.h"
+#include "nfs-offload/cache/share.h"
 
 COUNTER(nfs_cache_waits, "Calls that waited for room in the cache")
 COUNTER(nfs_cache_deferrals, "Calls told to try again because no room came in time")
@@ -25,9 +26,15 @@ COUNTER(nfs_cache_deferrals, "Calls told to try again because no room came in ti
 
 enum { EVICTION_BATCH = 64 };
 
+enum answer { MET, NO_SHARE, NO_PAGES };
+
+TAILQ_HEAD(claims, cache_claim);
+
 /* One core's claims. Readers do not queue behind writers, who may be waiting for the disk. */
 struct queue {
-	STAILQ_HEAD(, cache_claim) claims[CACHE_PURPOSES];
+	struct claims readers, writers;
+	/* A claim is waiting for free pages, and not just for its share of the disk. */
+	bool out_of_pages;
 	struct timer retry;
 	/* Set while the core wants to hear of cleaned pages, and cleared by whoever posts `wake`.
 	 */
@@ -39,9 +46,8 @@ struct queue {
 static struct {
 	struct slab *slab;
 	size_t pages;
-	/* Write-back starts early at the first number of dirty pages; writers wait at the second.
-	 */
-	size_t dirty_high, dirty_limit;
+	/* Above this many dirty pages, write-back starts early and writers may have to wait. */
+	size_t dirty_high;
 	void (*clean)(void);
 	_Atomic uint64_t verifier;
 	atomic_uint waiting;
@@ -62,13 +68,14 @@ int cache_create(uint64_t bytes, int numa_node, void (*clean)(void))
 		return -1;
 	cache.pages = slab_page_count(cache.slab);
 	cache.dirty_high = cache.pages / 8 * 5;
-	cache.dirty_limit = cache.pages / 8 * 7;
+	shares_reset(cache.pages);
 	cache.clean = clean;
 	cache.verifier = random_u64();
 	memset(cache.queues, 0, sizeof(cache.queues));
-	for (unsigned int core = 0; core < CORES_MAX; core++)
-		for (unsigned int purpose = 0; purpose < CACHE_PURPOSES; purpose++)
-			STAILQ_INIT(&cache.queues[core].claims[purpose]);
+	for (unsigned int core = 0; core < CORES_MAX; core++) {
+		TAILQ_INIT(&cache.queues[core].readers);
+		TAILQ_INIT(&cache.queues[core].writers);
+	}
 	return 0;
 }
 
@@ -101,48 +108,73 @@ bool cache_is_short(void)
 	return cache.dirty > cache.dirty_high || cache.waiting;
 }
 
-static bool take(struct page **pages, unsigned int count, enum cache_purpose purpose)
+static bool take(struct page **pages, unsigned int count)
 {
-	if (purpose == CACHE_FOR_WRITE) {
-		size_t dirty = atomic_load_explicit(&cache.dirty, memory_order_relaxed);
-
-		if (dirty > cache.dirty_high)
-			cache.clean();
-		if (dirty + count > cache.dirty_limit)
-			return false;
-	}
 	while (!slab_take(cache.slab, pages, count))
 		if (!file_caches_evict(MAX(count, (unsigned int)EVICTION_BATCH)))
 			return false;
 	return true;
 }
 
-bool cache_take(struct page **pages, unsigned int count, enum cache_purpose purpose)
+/* `promised` pages have just gone to other writers, and are not dirty yet. */
+static enum answer take_for_write(struct page **pages, unsigned int count,
+				  const struct in6_addr *writer, size_t promised)
+{
+	size_t dirty = atomic_load_explicit(&cache.dirty, memory_order_relaxed) + promised;
+
+	if (likely(dirty <= cache.dirty_high))
+		return take(pages, count) ? MET : NO_PAGES;
+	cache.clean();
+	if (!share_allows(share_of(writer), dirty))
+		return NO_SHARE;
+	if (!take(pages, count))
+		return NO_PAGES;
+	share_charge(share_of(writer), count);
+	return MET;
+}
+
+bool cache_take(struct page **pages, unsigned int count, const struct in6_addr *writer)
 {
 	const struct queue *queue = &cache.queues[core_self_index()];
 
-	/* Nobody overtakes a reader either, or writers would take each page as it came free. */
-	return STAILQ_EMPTY(&queue->claims[CACHE_FOR_READ]) &&
-	       STAILQ_EMPTY(&queue->claims[purpose]) && take(pages, count, purpose);
+	/* Nobody overtakes a claim that lacks only pages, or they would go as they came free. */
+	if (unlikely(!TAILQ_EMPTY(&queue->readers)))
+		return false;
+	if (!writer)
+		return take(pages, count);
+	return !queue->out_of_pages && take_for_write(pages, count, writer, 0) == MET;
 }
 
-/* Returns whether none is left. */
-static bool answer_claims(struct queue *queue, enum cache_purpose purpose)
+/* Returns false if one lacked pages. Those that lack only their share of the disk are passed over. */
+static bool answer_claims(struct claims *claims)
 {
-	struct cache_claim *claim;
+	struct claims answered = TAILQ_HEAD_INITIALIZER(answered);
+	struct cache_claim *claim, *next;
+	enum answer answer = MET;
+	size_t promised = 0;
 
-	while ((claim = STAILQ_FIRST(&queue->claims[purpose]))) {
-		bool met = take(claim->pages, claim->count, purpose);
-
-		if (!met && core_now() < claim->deadline)
-			return false;
-		if (!met)
+	for (claim = TAILQ_FIRST(claims); claim && answer != NO_PAGES; claim = next) {
+		next = TAILQ_NEXT(claim, link);
+		if (claim->writer)
+			answer = take_for_write(claim->pages, claim->count, claim->writer, promised);
+		else
+			answer = take(claim->pages, claim->count) ? MET : NO_PAGES;
+		claim->met = answer == MET;
+		if (!claim->met && core_now() < claim->deadline)
+			continue;
+		if (!claim->met)
 			count(&nfs_cache_deferrals);
-		STAILQ_REMOVE_HEAD(&queue->claims[purpose], link);
-		cache.waiting--;
-		claim->answered(claim, met);
+		promised += claim->count;
+		TAILQ_REMOVE(claims, claim, link);
+		TAILQ_INSERT_TAIL(&answered, claim, link);
 	}
-	return true;
+	/* Only now, since an answer may add a claim. */
+	while ((claim = TAILQ_FIRST(&answered))) {
+		TAILQ_REMOVE(&answered, claim, link);
+		cache.waiting--;
+		claim->answered(claim);
+	}
+	return answer != NO_PAGES;
 }
 
 static void serve(struct queue *queue);
@@ -160,43 +192,38 @@ static void woken(struct task *task)
 	serve(queue);
 }
 
-static void await_pages(struct queue *queue)
+static void await_pages(struct queue *queue, uint64_t interval)
 {
-	const struct cache_claim *writer = STAILQ_FIRST(&queue->claims[CACHE_FOR_WRITE]);
-
 	if (!queue->listening)
 		queue->listener = core_self();
 	queue->listening = true;
 	cache.clean();
-
-	bool for_disk = STAILQ_EMPTY(&queue->claims[CACHE_FOR_READ]) && writer &&
-			cache.dirty + writer->count > cache.dirty_limit;
-
-	timer_arm(&queue->retry, for_disk ? RETRY_INTERVAL_FOR_DISK : RETRY_INTERVAL, retry);
+	if (!timer_armed(&queue->retry) || core_now() + interval < queue->retry.deadline)
+		timer_arm(&queue->retry, interval, retry);
 }
 
 static void serve(struct queue *queue)
 {
-	if (answer_claims(queue, CACHE_FOR_READ))
-		answer_claims(queue, CACHE_FOR_WRITE);
-	if (STAILQ_EMPTY(&queue->claims[CACHE_FOR_READ]) &&
-	    STAILQ_EMPTY(&queue->claims[CACHE_FOR_WRITE]))
+	queue->out_of_pages = !answer_claims(&queue->readers) || !answer_claims(&queue->writers);
+	if (TAILQ_EMPTY(&queue->readers) && TAILQ_EMPTY(&queue->writers)) {
+		queue->out_of_pages = false;
 		timer_cancel(&queue->retry);
-	else
-		await_pages(queue);
+	} else {
+		await_pages(queue, queue->out_of_pages ? RETRY_INTERVAL : RETRY_INTERVAL_FOR_DISK);
+	}
 }
 
 void cache_wait(struct cache_claim *claim)
 {
 	struct queue *queue = &cache.queues[core_self_index()];
-	bool first = STAILQ_EMPTY(&queue->claims[claim->purpose]);
+	bool for_disk = claim->writer && !share_allows(share_of(claim->writer), cache.dirty);
 
 	count(&nfs_cache_waits);
 	claim->deadline = core_now() + PATIENCE;
-	STAILQ_INSERT_TAIL(&queue->claims[claim->purpose], claim, link);
+	TAILQ_INSERT_TAIL(claim->writer ? &queue->writers : &queue->readers, claim, link);
 	cache.waiting++;
-	if (first)
-		await_pages(queue);
+	queue->out_of_pages |= !for_disk;
+	await_pages(queue, for_disk ? RETRY_INTERVAL_FOR_DISK : RETRY_INTERVAL);
 }
 
 void cache_cleaned(void)

@@ -1,6 +1,7 @@
 /* The memory that all files' pages share, and who gets it when it is short. */
 #pragma once
 
+#include <netinet/in.h>
 #include <sys/queue.h>
 
 #include "dataplane/slab.h"
@@ -8,16 +9,15 @@
 /* Room for the largest write beside the largest read, and what cores hold back. */
 #define CACHE_BYTES_MIN (4 * MIB)
 
-enum cache_purpose { CACHE_FOR_READ, CACHE_FOR_WRITE, CACHE_PURPOSES };
-
 struct cache_claim {
 	struct page **pages;
 	unsigned int count;
-	enum cache_purpose purpose;
-	/* `met` is false if the pages did not come in time. */
-	void (*answered)(struct cache_claim *claim, bool met);
+	/* False in the answer if the pages did not come in time. */
+	bool met;
+	const struct in6_addr *writer;
+	void (*answered)(struct cache_claim *claim);
 	uint64_t deadline;
-	STAILQ_ENTRY(cache_claim) link;
+	TAILQ_ENTRY(cache_claim) link;
 };
 
 struct cache_usage {
@@ -33,8 +33,11 @@ void cache_destroy(void);
 struct cache_usage cache_usage(void);
 size_t cache_page_count(void);
 
-/* Takes fresh pages if that needs no waiting, and evicts clean ones for them. Any core. */
-bool cache_take(struct page **pages, unsigned int count, enum cache_purpose purpose);
+/*
+ * Takes fresh pages if that needs no waiting, and evicts clean ones for them. `writer` is the client
+ * who will dirty them, or NULL for a read. Any core.
+ */
+bool cache_take(struct page **pages, unsigned int count, const struct in6_addr *writer);
 /* Queues a claim that `cache_take` did not meet. It is answered later, on this core. */
 void cache_wait(struct cache_claim *claim);
 

@@ -10,13 +10,13 @@ static atomic_size_t leaf_count;
 
 static struct index_node *node_create(struct index *index, uint64_t number, unsigned int shift)
 {
-	struct index_node *node = calloc(1, sizeof(*node));
+	struct index_node *node = aligned_alloc(_Alignof(struct index_node), sizeof(*node));
 
 	if (!node)
 		return NULL;
-	node->first = number >> shift >> INDEX_BITS << INDEX_BITS << shift;
-	node->shift = shift;
-	node->index = index;
+	*node = (struct index_node){ .first = number >> shift >> INDEX_BITS << INDEX_BITS << shift,
+				     .shift = shift,
+				     .index = index };
 	if (shift == 0) {
 		pthread_mutex_lock(&clock_lock);
 		TAILQ_INSERT_TAIL(&clock_leaves, node, clock_link);

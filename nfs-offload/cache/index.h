@@ -18,6 +18,7 @@ struct index {
 	struct index_node *root;
 };
 
+/* What a lookup needs, other than the slot, lies in its first cache line. */
 struct index_node {
 	/* The number of the first page below it. */
 	uint64_t first;
@@ -36,7 +37,7 @@ struct index_node {
 		struct cached_page *pages[INDEX_SLOTS];
 	};
 	TAILQ_ENTRY(index_node) clock_link;
-};
+} __rte_cache_aligned;
 
 static inline unsigned int index_slot(uint64_t number)
 {

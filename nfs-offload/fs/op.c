@@ -98,21 +98,21 @@ int op_wait_and_unlock(struct fs_call *call, struct inode *inode, op_step *next)
 	return FS_PENDING;
 }
 
-static void claim_answered(struct cache_claim *claim, bool met)
+static void claim_answered(struct cache_claim *claim)
 {
-	resume(container_of(claim, struct op, claim), met ? 0 : -EAGAIN);
+	resume(container_of(claim, struct op, claim), claim->met ? 0 : -EAGAIN);
 }
 
 int op_take_pages(struct fs_call *call, struct page **pages, unsigned int count,
-		  enum cache_purpose purpose, op_step *next)
+		  const struct in6_addr *writer, op_step *next)
 {
 	struct op *op = op_of(call);
 
-	if (likely(cache_take(pages, count, purpose)))
+	if (likely(cache_take(pages, count, writer)))
 		return next ? next(call) : 0;
 	op->step = next;
 	op->claim = (struct cache_claim){
-		.pages = pages, .count = count, .purpose = purpose, .answered = claim_answered
+		.pages = pages, .count = count, .writer = writer, .answered = claim_answered
 	};
 	cache_wait(&op->claim);
 	return FS_PENDING;

@@ -133,7 +133,7 @@ int op_block_briefly(struct fs_call *call, op_step *work, op_step *next);
 int op_wait_and_unlock(struct fs_call *call, struct inode *inode, op_step *next);
 /* Runs `next` with fresh pages, at once if there are any. */
 int op_take_pages(struct fs_call *call, struct page **pages, unsigned int count,
-		  enum cache_purpose purpose, op_step *next);
+		  const struct in6_addr *writer, op_step *next);
 
 /* Sets `call->attr` from the first target. */
 void op_report(struct fs_call *call);

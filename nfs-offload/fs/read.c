@@ -97,7 +97,7 @@ static void start_read_ahead(struct inode *inode, uint64_t first, unsigned int c
 {
 	struct read_ahead *ahead = malloc(sizeof(*ahead));
 
-	if (!ahead || !cache_take(ahead->pages, count, CACHE_FOR_READ)) {
+	if (!ahead || !cache_take(ahead->pages, count, NULL)) {
 		free(ahead);
 		return;
 	}
@@ -242,7 +242,7 @@ static inline int read_locked(struct fs_call *call)
 	op->fill.first = first;
 	op->fill.count = pages;
 	op->fill.pages = op->data.pages;
-	return op_take_pages(call, op->data.pages, pages, CACHE_FOR_READ, begin_fill);
+	return op_take_pages(call, op->data.pages, pages, NULL, begin_fill);
 }
 
 static int read_cached(struct fs_call *call)

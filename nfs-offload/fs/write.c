@@ -9,7 +9,7 @@ static int take_pages(struct fs_call *call)
 {
 	struct op *op = op_of(call);
 
-	return op_take_pages(call, op->data.pages, op->data.length, CACHE_FOR_WRITE, NULL);
+	return op_take_pages(call, op->data.pages, op->data.length, &call->client, NULL);
 }
 
 int fs_take_pages(struct fs_call *call, uint64_t offset, uint32_t length, struct page **pages)
@@ -18,7 +18,7 @@ int fs_take_pages(struct fs_call *call, uint64_t offset, uint32_t length, struct
 
 	if (unlikely(length > FS_IO_MAX))
 		return -EINVAL;
-	if (likely(!count || cache_take(pages, count, CACHE_FOR_WRITE)))
+	if (likely(!count || cache_take(pages, count, &call->client)))
 		return 0;
 	struct op *op = op_begin(call);
 

@@ -371,6 +371,8 @@ static void finish_filled(struct file_cache *file, uint64_t number, struct cache
 	leaf->pages[index_slot(number)] = page;
 	leaf->present |= index_bit(number);
 	leaf->partial &= ~index_bit(number);
+	/* Or what was read ahead would be evicted before what has been sent. */
+	leaf->used |= index_bit(number);
 }
 
 bool file_cache_end_fill(struct file_cache *file, struct fill *fill)

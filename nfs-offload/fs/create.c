@@ -44,6 +44,11 @@ static uint32_t wanted_mode(const struct target *dir, const struct fs_new *what)
 							   : mode;
 }
 
+static void unmake(int dir_fd, const char *name, const struct fs_new *what)
+{
+	unlinkat(dir_fd, name, S_ISDIR(what->type) ? AT_REMOVEDIR : 0);
+}
+
 /* Returns a descriptor of the new file, open for writing if it has a size, or a negative errno. */
 static int make(int dir_fd, const char *name, const struct fs_new *what, uint32_t mode)
 {
@@ -68,8 +73,13 @@ static int make(int dir_fd, const char *name, const struct fs_new *what, uint32_
 		result = mknodat(dir_fd, name, what->type | mode,
 				 makedev(what->device_major, what->device_minor));
 	}
-	result = result ?: openat(dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	return status_of(result) ?: result;
+	if (result)
+		return -errno;
+	result = openat(dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	result = status_of(result) ?: result;
+	if (status_is_passing(result))
+		unmake(dir_fd, name, what);
+	return result;
 }
 
 /* What is left to set on a file that was made with `mode` and looks like `stat`. */
@@ -147,6 +157,22 @@ static int finish_new(struct fs_call *call, int fd)
 	return describe_file(call, kept, true, &(struct found){ &call->handle, &call->attr, true });
 }
 
+/* A client that is told to try again must not find its first attempt in the way. */
+static int finish_or_undo(struct fs_call *call, int fd, const char *name)
+{
+	const struct target *dir = target_of(call);
+	int status = finish_new(call, fd);
+
+	if (!status_is_passing(status))
+		return status;
+	entries_begin(dir, &call->dir);
+	if (target_assume_user(dir, call) == 0)
+		unmake(dir->fd, name, op_of(call)->entry.what);
+	identity_restore();
+	entries_end(dir, &call->dir, true);
+	return status;
+}
+
 static int use_existing(struct fs_call *call, const char *name)
 {
 	const struct target *dir = target_of(call);
@@ -180,11 +206,11 @@ static int create_entry(struct fs_call *call)
 	int status = fd < 0 ? fd : furnish(call, fd, mode);
 
 	if (fd >= 0 && status && status != -EEXIST)
-		unlinkat(dir->fd, name.text, S_ISDIR(what->type) ? AT_REMOVEDIR : 0);
+		unmake(dir->fd, name.text, what);
 	identity_restore();
 	entries_end(dir, &call->dir, fd >= 0);
 	if (status == 0)
-		return finish_new(call, fd);
+		return finish_or_undo(call, fd, name.text);
 	if (fd >= 0)
 		close(fd);
 	if (status == -EEXIST && S_ISREG(what->type) && what->mode != FS_GUARDED)

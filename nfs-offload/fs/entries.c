@@ -21,7 +21,7 @@ int entries_begin(const struct target *dir, struct fs_change *change)
 	struct inode *inode = dir->inode;
 
 	pthread_mutex_lock(&inode->changing);
-	int status = inode_refresh(inode);
+	int status = inode_refresh(inode) ?: target_prepare_sync(dir);
 
 	inode_lock(inode);
 	change->before = before_of_inode(inode);

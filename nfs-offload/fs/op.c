@@ -33,7 +33,7 @@ static inline int settle(struct fs_call *call, int status)
 	release_targets(op);
 	if (unlikely(op->holds_table))
 		export_table_put(op->table);
-	if (unlikely(status == -ENOMEM || status == -EMFILE || status == -ENFILE))
+	if (unlikely(status_is_passing(status)))
 		return -EAGAIN;
 	return status;
 }

@@ -144,6 +144,12 @@ static inline int status_of(long result)
 	return result < 0 ? -errno : 0;
 }
 
+/* Whether the client is told to try again. */
+static inline bool status_is_passing(int status)
+{
+	return status == -EAGAIN || status == -ENOMEM || status == -EMFILE || status == -ENFILE;
+}
+
 /* A name with a terminator. */
 struct name_text {
 	char text[FS_NAME_MAX + 1];

@@ -14,6 +14,15 @@ void turn_invalidate(struct inode *inode, uint64_t offset, uint64_t length)
 	inode_unlock(inode);
 }
 
+int target_prepare_sync(const struct target *target)
+{
+	if (target->folder->is_volatile || (!S_ISREG(target->type) && !S_ISDIR(target->type)))
+		return 0;
+	int fd = inode_read_fd(target->inode);
+
+	return MIN(fd, 0);
+}
+
 int target_sync(const struct target *target)
 {
 	if (target->folder->is_volatile)
@@ -42,7 +51,7 @@ static void set_fence(struct inode *inode, bool fenced)
 static int alter_fenced(struct fs_call *call, const struct target *target)
 {
 	struct inode *inode = target->inode;
-	int status = writeback_store(inode) ?: inode_refresh(inode);
+	int status = target_prepare_sync(target) ?: writeback_store(inode) ?: inode_refresh(inode);
 
 	if (status)
 		return status;

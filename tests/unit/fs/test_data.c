@@ -358,6 +358,7 @@ static void a_file_far_larger_than_the_cache_is_read_ahead(void **state __rte_un
 
 	for (uint64_t block = 0; block < BLOCKS; block++)
 		assert_ok(write_bytes(&file, block * BLOCK, &pattern[block], BLOCK, FS_UNSTABLE));
+	assert_ok(finish(fs_commit(call, &file)));
 	uint64_t misses = counter_total_of("nfs_cache_misses");
 	uint64_t read = counter_total_of("nfs_disk_read_bytes");
 

@@ -145,7 +145,8 @@ bool cache_take(struct page **pages, unsigned int count, const struct in6_addr *
 	return !queue->out_of_pages && take_for_write(pages, count, writer, 0) == MET;
 }
 
-/* Returns false if one lacked pages. Those that lack only their share of the disk are passed over. */
+/* Returns false if one lacked pages. Those that lack only their share of the disk are passed over.
+ */
 static bool answer_claims(struct claims *claims)
 {
 	struct claims answered = TAILQ_HEAD_INITIALIZER(answered);
@@ -156,7 +157,8 @@ static bool answer_claims(struct claims *claims)
 	for (claim = TAILQ_FIRST(claims); claim && answer != NO_PAGES; claim = next) {
 		next = TAILQ_NEXT(claim, link);
 		if (claim->writer)
-			answer = take_for_write(claim->pages, claim->count, claim->writer, promised);
+			answer =
+				take_for_write(claim->pages, claim->count, claim->writer, promised);
 		else
 			answer = take(claim->pages, claim->count) ? MET : NO_PAGES;
 		claim->met = answer == MET;

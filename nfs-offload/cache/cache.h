@@ -34,8 +34,8 @@ struct cache_usage cache_usage(void);
 size_t cache_page_count(void);
 
 /*
- * Takes fresh pages if that needs no waiting, and evicts clean ones for them. `writer` is the client
- * who will dirty them, or NULL for a read. Any core.
+ * Takes fresh pages if that needs no waiting, and evicts clean ones for them. `writer` is the
+ * client who will dirty them, or NULL for a read. Any core.
  */
 bool cache_take(struct page **pages, unsigned int count, const struct in6_addr *writer);
 /* Queues a claim that `cache_take` did not meet. It is answered later, on this core. */

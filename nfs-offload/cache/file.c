@@ -149,24 +149,6 @@ bool file_cache_has(const struct file_cache *file, uint64_t first, unsigned int 
 	return true;
 }
 
-void file_cache_prefetch(const struct file_cache *file, const uint64_t *numbers, unsigned int count)
-{
-	for (unsigned int i = 0; i < count; i++) {
-		const struct index_node *leaf = index_find(&file->index, numbers[i]);
-
-		if (leaf) {
-			__builtin_prefetch(leaf, 1);
-			__builtin_prefetch(&leaf->pages[index_slot(numbers[i])]);
-		}
-	}
-	for (unsigned int i = 0; i < count; i++) {
-		const struct index_node *leaf = index_find(&file->index, numbers[i]);
-
-		if (leaf && leaf->present & index_bit(numbers[i]))
-			__builtin_prefetch(leaf->pages[index_slot(numbers[i])], 1);
-	}
-}
-
 bool file_cache_get(struct file_cache *file, uint64_t first, unsigned int count,
 		    struct page **pages)
 {

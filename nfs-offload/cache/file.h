@@ -58,8 +58,6 @@ struct outgoing_page {
 /* References all `count` pages from number `first`, or none if one is missing or partial. */
 bool file_cache_get(struct file_cache *file, uint64_t first, unsigned int count,
 		    struct page **pages);
-/* Only warms the CPU's cache for these pages' numbers. */
-void file_cache_prefetch(const struct file_cache *file, const uint64_t *numbers, unsigned int count);
 /* Whether every one of those pages is cached. */
 bool file_cache_has(const struct file_cache *file, uint64_t first, unsigned int count);
 

@@ -1,6 +1,7 @@
 /*
- * Shares a slow disk between writers. The more of the recent writes were a client's, the fewer dirty
- * pages it takes to make it wait, so the others find room and each gets about as many bytes through.
+ * Shares a slow disk between writers. The more of the recent writes were a client's, the fewer
+ * dirty pages it takes to make it wait, so the others find room and each gets about as many bytes
+ * through.
  */
 #pragma once
 

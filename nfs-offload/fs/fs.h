@@ -180,19 +180,6 @@ static inline unsigned int fs_page_count(uint64_t offset, uint32_t length)
 int fs_read(struct fs_call *call, const struct fs_handle *file, uint64_t offset, uint32_t length,
 	    struct page **pages);
 
-/* A read or a write that is about to be made, as the client sent it. */
-struct fs_hint {
-	const uint8_t *handle;
-	uint32_t handle_length;
-	uint64_t offset;
-};
-
-/*
- * Has the CPU fetch what those calls will look at, side by side instead of one miss after another.
- * It changes nothing and never waits. Worth it for two or more small calls.
- */
-void fs_prefetch(const struct fs_hint *hints, unsigned int count);
-
 /*
  * Takes `fs_page_count(offset, length)` fresh pages for a write's payload, and waits if the cache
  * is full. It needs only `call->done` and `call->client`, so it may be called before the file

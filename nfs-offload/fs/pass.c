@@ -8,7 +8,7 @@
 /* One call renews a pass this long before its end, so that the others never have to stop. */
 #define RENEWAL (LIFETIME / 8)
 
-enum { SET_BITS = 11, WAYS = 4, GUESSES = 1024 };
+enum { SET_BITS = 11, WAYS = 4 };
 
 struct pass {
 	uint64_t generation, expires;
@@ -22,7 +22,6 @@ struct pass {
 struct passes {
 	uint64_t tags[1 << SET_BITS][WAYS];
 	struct pass at[1 << SET_BITS][WAYS];
-	struct inode *guesses[GUESSES];
 };
 
 static struct passes *passes_of_core[CORES_MAX];
@@ -36,27 +35,13 @@ static uint64_t word_at(const void *bytes)
 }
 
 /* A handle ends with its signature, which is as good as a hash. */
-static uint64_t hash_of(const uint8_t *handle, uint32_t length)
-{
-	return word_at(&handle[length - sizeof(uint64_t)]);
-}
-
-struct inode *pass_guess(const uint8_t *handle, uint32_t length)
-{
-	const struct passes *passes = passes_of_core[core_self_index()];
-
-	if (!passes || length < sizeof(uint64_t))
-		return NULL;
-	return passes->guesses[hash_of(handle, length) % GUESSES];
-}
-
 static uint64_t tag_of(const struct fs_call *call, const struct fs_handle *handle)
 {
 	const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
 	uint64_t who = ((uint64_t)call->user.gid << 32 | call->user.uid) + call->user.group_count;
 	uint64_t from = word_at(&call->client.s6_addr[8]) + call->unprivileged_port;
 
-	return (hash_of(handle->bytes, handle->length) ^ from ^ who * odd) *
+	return (word_at(&handle->bytes[handle->length - sizeof(uint64_t)]) ^ from ^ who * odd) *
 	       odd;
 }
 
@@ -156,8 +141,6 @@ void pass_issue(const struct target *target, const struct export_table *table,
 			       .client = call->client,
 			       .user = call->user };
 	pass->target.from_pass = true;
-	if (target->rights & RIGHTS_KNOWN)
-		(*passes)->guesses[hash_of(handle->bytes, handle->length) % GUESSES] = target->inode;
 }
 
 void passes_destroy(void)

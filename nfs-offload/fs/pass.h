@@ -12,7 +12,5 @@ bool pass_use(struct target *target, const struct export_table *table, const str
 	      const struct fs_handle *handle, unsigned int needs);
 void pass_issue(const struct target *target, const struct export_table *table,
 		const struct fs_call *call, const struct fs_handle *handle);
-/* The inode that this handle probably stands for, unchecked and with no reference; or NULL. */
-struct inode *pass_guess(const uint8_t *handle, uint32_t length);
 /* Once no core uses them. */
 void passes_destroy(void);

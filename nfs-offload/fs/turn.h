@@ -19,8 +19,8 @@ int turn_alter(struct fs_call *call, struct target *target, op_step *alter, op_s
 void turn_invalidate(struct inode *inode, uint64_t offset, uint64_t length);
 
 /*
- * Gets what `target_sync` needs. Call it before the change, since a client that is told to try again
- * must find nothing done. Blocks. Returns 0 or -errno.
+ * Gets what `target_sync` needs. Call it before the change, since a client that is told to try
+ * again must find nothing done. Blocks. Returns 0 or -errno.
  */
 int target_prepare_sync(const struct target *target);
 /* Makes a change to the target's attributes or entries durable. Blocks. Returns 0 or -errno. */

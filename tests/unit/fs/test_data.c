@@ -21,7 +21,6 @@ static void hits_finish_at_once_and_hand_out_the_written_page(void **state __rte
 	assert_ok(write_bytes(&file, 0, pattern, PAGE_BYTES, FS_UNSTABLE));
 	assert_ok(fs_take_pages(call, 0, PAGE_BYTES, &written));
 	assert_ok(fs_write(call, &file, 0, PAGE_BYTES, &written, FS_UNSTABLE));
-	fs_prefetch((struct fs_hint[]){ { file.bytes, file.length, 0 }, { file.bytes, file.length, UINT64_MAX }, { file.bytes, 3, 0 } }, 3);
 	assert_ok(fs_read(call, &file, 0, PAGE_BYTES, &read));
 	assert_ptr_equal(read, written);
 	assert_ok(fs_getattr(call, &file));

@@ -157,7 +157,9 @@ static void a_create_that_must_be_tried_again_leaves_nothing(void **state __rte_
 {
 	use_faulty_disk();
 	faulty.sync_error = -ENOMEM;
-	assert_status(finish(fs_create(call, &rig.root, name_of("dir"), &(struct fs_new){ .type = S_IFDIR })), -EAGAIN);
+	assert_status(finish(fs_create(call, &rig.root, name_of("dir"),
+				       &(struct fs_new){ .type = S_IFDIR })),
+		      -EAGAIN);
 	faulty.sync_error = 0;
 	make(&rig.root, "dir", S_IFDIR, 0755);
 }
@@ -313,7 +315,7 @@ int test_failures(void)
 		ON_DISK(a_failed_sync_is_reported_and_changes_the_verifier),
 		ON_DISK(a_failed_read_is_reported_and_not_cached),
 		ON_DISK(a_create_that_must_be_tried_again_leaves_nothing),
-ON_DISK(a_stop_flushes_or_says_that_it_could_not),
+		ON_DISK(a_stop_flushes_or_says_that_it_could_not),
 		ON_DISK(changes_to_names_and_attributes_are_synced_before_they_finish),
 		ON_DISK(commits_that_wait_together_share_a_sync),
 		IN_MEMORY(a_really_full_disk_says_so_and_recovers),

@@ -68,7 +68,10 @@ class Guest:
                 stdout=log, stderr=subprocess.STDOUT)
             self._channel, _ = listener.accept()
         threading.Thread(target=self._receive, daemon=True).start()
-        self.run("true", timeout=BOOT_SECONDS)
+        try:
+            self.run("true", timeout=BOOT_SECONDS)
+        except TimeoutError:
+            raise TimeoutError(f"the guest did not boot in {BOOT_SECONDS} s:\n{self.log}") from None
 
     @property
     def log(self) -> str:

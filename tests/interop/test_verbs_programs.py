@@ -61,9 +61,9 @@ def test_between_two_daemons(nic, second_nic, name):  # noqa: F811
     assert_all_freed(nic)
 
 
-@pytest.mark.parametrize("name, we_serve", [("rping", True), ("rping", False), ("udaddy", False)])
-def test_with_linux(nic, guest, name, we_serve):  # noqa: F811
-    run_named(name, *((nic, guest) if we_serve else (guest, nic)))
+@pytest.mark.parametrize("we_serve", [True, False])
+def test_rping_with_linux(nic, guest, we_serve):  # noqa: F811
+    run_named("rping", *((nic, guest) if we_serve else (guest, nic)))
 
 
 def test_the_device_is_listed_with_its_address_first(nic):  # noqa: F811

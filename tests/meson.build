@@ -21,3 +21,6 @@ subdir('caller')
 # Unit tests of the verbs library.
 subdir('unit/verbs')
 subdir('verbs')
+
+# Fuzz targets.
+subdir('fuzz')

@@ -22,7 +22,7 @@ def frames(path):
         position += 16 + kept
 
 
-def icrc_is_right(frame):
+def icrc_of(frame):
     """IBTA volume 1, annex A17: zlib's CRC, with the fields that may change set to all ones."""
     packet = bytearray(frame[ETHERNET:])
     if packet[0] >> 4 == 4:
@@ -33,7 +33,11 @@ def icrc_is_right(frame):
     for index in variant + [header + 6, header + 7, header + UDP + 4]:
         packet[index] = 0xff
     crc = zlib.crc32(b"\xff" * 8 + packet[:length - 4])
-    return crc.to_bytes(4, "little") == packet[length - 4:length]
+    return crc.to_bytes(4, "little")
+
+
+def icrc_is_right(frame):
+    return frame.endswith(icrc_of(frame))
 
 
 def dissect(path, wanted, *fields):

@@ -40,7 +40,8 @@ static struct cable {
 
 struct network_faults network_faults;
 
-static uint64_t now = SECOND;
+static uint64_t now = SECOND, workers_busy_until;
+static unsigned int calling_port;
 static unsigned short random_state[3];
 
 void network_seed(uint64_t seed)
@@ -86,17 +87,23 @@ static void resolve(struct route *route)
 					   port->number };
 }
 
-static struct port *last_port(const struct in6_addr *destination, struct in6_addr *source)
+void network_set_calling_port(unsigned int port)
 {
-	*source = network_address(port_count() - 1, !ip_is_v4(destination));
-	return port_at(port_count() - 1);
+	calling_port = port;
+}
+
+static struct port *find_calling_port(const struct in6_addr *destination, struct in6_addr *source)
+{
+	*source = network_address(calling_port, !ip_is_v4(destination));
+	return port_at(calling_port);
 }
 
 static void launch_flight(struct cable *cable, const struct network_frame *frame, uint64_t arrival)
 {
-	struct flight *flight = malloc(sizeof(*flight) + frame->length), *earlier;
+	struct flight *flight, *earlier;
 
-	if (!flight)
+	/* The one allocator that no test makes fail. */
+	if (posix_memalign((void **)&flight, sizeof(void *), sizeof(*flight) + frame->length))
 		abort();
 	flight->arrival = arrival;
 	flight->length = frame->length;
@@ -203,10 +210,26 @@ void network_enter(struct core *core)
 	core_enter(core, now);
 }
 
+void network_occupy_workers(uint64_t time)
+{
+	workers_busy_until = MAX(workers_busy_until, now) + time;
+}
+
+static bool run_job(void)
+{
+	if (now < workers_busy_until || !workers_step())
+		return false;
+	if (network_faults.job_time)
+		network_occupy_workers(network_random(network_faults.job_time));
+	return true;
+}
+
 static uint64_t next_event(void)
 {
 	uint64_t next = core_next_deadline(control_core());
 
+	if (workers_busy_until > now)
+		next = MIN(next, workers_busy_until);
 	for (unsigned int i = 0; i < poll_core_count(); i++)
 		next = MIN(next, core_next_deadline(poll_core(i)));
 	for (unsigned int i = 0; i < port_count(); i++)
@@ -215,7 +238,7 @@ static uint64_t next_event(void)
 	return next;
 }
 
-void network_step(uint64_t skip_max)
+bool network_step(uint64_t skip_max)
 {
 	bool worked = false;
 
@@ -223,13 +246,20 @@ void network_step(uint64_t skip_max)
 		worked |= core_step(poll_core(i), now);
 	if (poll_core(0) != control_core())
 		worked |= core_step(control_core(), now);
-	worked |= workers_step();
+	worked |= run_job();
 	/* No port is always first in the switch's queues. */
 	for (unsigned int i = 0, first = network_random(port_count()); i < port_count(); i++)
 		worked |= take_sent_frames((first + i) % port_count());
 	for (unsigned int i = 0; i < port_count(); i++)
 		worked |= deliver_arrivals(i);
 	now = worked ? now + TURN_TIME : MAX(now + 1, MIN(next_event(), now + skip_max));
+	network_enter(control_core());
+	return worked;
+}
+
+void network_skip(uint64_t time)
+{
+	now += time;
 	network_enter(control_core());
 }
 
@@ -268,9 +298,9 @@ static int add_port(unsigned int number, unsigned int mtu)
 	cable->from_port = create_ring("out", number);
 	TAILQ_INIT(&cable->flights);
 
-	struct port *port = port_open(
-		rte_eth_from_rings(name, &cable->to_port, 1, &cable->from_port, 1, 0),
-		&(struct port_settings){ .mtu = mtu });
+	struct port *port =
+		port_open(rte_eth_from_rings(name, &cable->to_port, 1, &cable->from_port, 1, 0),
+			  &(struct port_settings){ .mtu = mtu });
 
 	if (!port)
 		return -1;
@@ -289,10 +319,12 @@ void network_start(unsigned int ports, unsigned int poll_cores, unsigned int mtu
 	static randombytes_implementation generator = { .implementation_name = generator_name,
 							.random = seeded_u32,
 							.buf = seeded_bytes };
-	static const struct router router = { .resolve = resolve, .port_toward = last_port };
+	static const struct router router = { .resolve = resolve,
+					      .port_toward = find_calling_port };
 	char *arguments[] = { "sim", "--no-pci",    "--no-huge",     "-m",
 			      "512", "--no-shconf", "--no-telemetry" };
 
+	calling_port = ports - 1;
 	network_seed(0);
 	randombytes_set_implementation(&generator);
 

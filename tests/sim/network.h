@@ -23,6 +23,8 @@ extern struct network_faults {
 	double loss, duplication, reordering, damage, chaining;
 	/* The switch's queue to each port, in frames; 0 for no limit. Links carry 100 Gb/s. */
 	unsigned int queue_limit;
+	/* The longest that a worker's job keeps the next one waiting. */
+	uint32_t job_time;
 	/* Sees, and may change, each frame that a port sends. Returns false to drop it. */
 	bool (*filter)(struct network_frame *frame);
 } network_faults;
@@ -38,17 +40,24 @@ void network_seed(uint64_t seed);
 /* Below `limit`. */
 uint32_t network_random(uint32_t limit);
 
-/* Port N has 198.18.0.N+1 and fd18::N+1. `connection_open` starts from the last port. */
+/* Port N has 198.18.0.N+1 and fd18::N+1. */
 struct in6_addr network_address(unsigned int port, bool ipv6);
+/* Where `connection_open` starts from. At first, the last port. */
+void network_set_calling_port(unsigned int port);
 
 /* Acts as `core` until the next step. */
 void network_enter(struct core *core);
 /*
  * Gives every core a turn, runs one worker job and moves the frames. With nothing to do, the clock
- * skips ahead, by `skip_max` at most. The caller then acts as the control core.
+ * skips ahead, by `skip_max` at most. The caller then acts as the control core. Returns whether
+ * anything was done.
  */
-void network_step(uint64_t skip_max);
+bool network_step(uint64_t skip_max);
 void network_run_for(uint64_t time);
+/* Moves the clock on, as if the whole machine had stood still. */
+void network_skip(uint64_t time);
+/* Keeps the next job waiting for this much longer. */
+void network_occupy_workers(uint64_t time);
 
 /* Steps until `condition` holds or `time` has passed, and gives its last value. */
 #define network_run_until(condition, time)                                                         \

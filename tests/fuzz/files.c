@@ -1,0 +1,71 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "nfs-offload/cache/cache.h"
+#include "tests/fuzz/fuzz.h"
+
+#define SECRET_FILE SERVER_TOP "/secret"
+
+/* A stop is what shows a leak, and is too slow for every input. */
+enum { INPUTS_PER_START = 200 };
+
+/* Made when the process starts, so that no input holds it. */
+static uint64_t secret[2];
+
+static void write_file(const char *path, const void *bytes, size_t length, off_t offset)
+{
+	int fd = open(path, O_WRONLY | O_CREAT, 0644);
+
+	REQUIRE(pwrite(fd, bytes, length, offset) == (ssize_t)length);
+	close(fd);
+}
+
+void files_start(void)
+{
+	REQUIRE(getentropy(secret, sizeof(secret)) == 0);
+	write_file(SECRET_FILE, secret, sizeof(secret), 0);
+	server_start(CACHE_BYTES_MIN, SERVER_LEASE_SECONDS);
+}
+
+void files_stop(void)
+{
+	struct stat status;
+
+	server_stop();
+	REQUIRE(stat(SECRET_FILE, &status) == 0 && status.st_size == sizeof(secret) &&
+		status.st_mode == (S_IFREG | 0644) && status.st_uid == 0 && status.st_nlink == 1);
+}
+
+static void set_handle_token(const char *token, const char *name)
+{
+	struct fs_handle handle = server_handle(name);
+	uint8_t bytes[XDR_UNIT + FS_HANDLE_MAX];
+	struct xdr_out out = xdr_out_of(bytes, sizeof(bytes));
+
+	xdr_put_opaque(&out, handle.bytes, handle.length);
+	token_set(token, bytes, xdr_position(&out));
+}
+
+void files_reset(void)
+{
+	static unsigned int inputs;
+
+	if (++inputs % INPUTS_PER_START == 0) {
+		files_stop();
+		files_start();
+	}
+	server_empty_folder();
+	write_file(SERVER_FOLDER "/file", "after a hole", 12, 9000);
+	REQUIRE(mkdir(SERVER_FOLDER "/dir", 0755) == 0);
+	REQUIRE(symlink(SECRET_FILE, SERVER_FOLDER "/link") == 0);
+	set_handle_token("$top", "");
+	set_handle_token("$fil", "file");
+	set_handle_token("$dir", "dir");
+	set_handle_token("$lnk", "link");
+}
+
+void files_check_reply(const void *bytes, size_t length)
+{
+	REQUIRE(!memmem(bytes, length, secret, sizeof(secret)));
+}

@@ -117,7 +117,7 @@ static enum nfs4_status reserve(struct compound *c)
 
 		open = nfs4_open_create(&key, opening->id, c->hold);
 		if (!open)
-			return NFS4ERR_NOSPC;
+			return nfs4_state_fits(key.client) ? NFS4ERR_DELAY : NFS4ERR_NOSPC;
 		c->hold = NULL;
 	}
 	nfs4_open_set_modes(open, open->access | (args->access & SHARE_BOTH),

@@ -6,6 +6,8 @@
 
 enum { SEQ4_STATUS_CB_PATH_DOWN = 0x1, SEQ4_STATUS_CB_PATH_DOWN_SESSION = 0x200 };
 enum { SEQUENCE_RESULTS_BYTES = 36, DIGEST_BYTES_MAX = 2048 };
+/* Enough for OPEN, GETFH, ACCESS and GETATTR together. */
+enum { USUAL_REPLY_BYTES = 768 };
 
 /* Linux sits out NFS4ERR_DELAY for 15 s, so a retry first waits here for its original to end. */
 #define SLOT_WAIT (5 * MILLISECOND)
@@ -174,7 +176,7 @@ static enum nfs4_status check_limits(struct compound *c, const struct channel_li
 	return nfs4_session_room(c) < SEQUENCE_RESULTS_BYTES ? nfs4_reply_too_big(c) : NFS4_OK;
 }
 
-static enum nfs4_status admit(struct compound *c, const struct slot *slot)
+static enum nfs4_status admit(struct compound *c, struct slot *slot)
 {
 	const struct sequence_args *args = &c->args.sequence;
 
@@ -182,8 +184,9 @@ static enum nfs4_status admit(struct compound *c, const struct slot *slot)
 		count(&nfs4_misordered);
 		return NFS4ERR_SEQ_MISORDERED;
 	}
-	/* A reply that the client wants kept must be certain of its room before anything runs. */
-	if (c->cache_this && args->slot > 0 && nfs4_reply_cache_is_full())
+	/* A reply that the client wants kept gets its room before anything runs. */
+	if (c->cache_this && ((args->slot > 0 && nfs4_reply_cache_is_full()) ||
+			      !nfs4_slot_reserve(slot, USUAL_REPLY_BYTES)))
 		return NFS4ERR_DELAY;
 	return NFS4_OK;
 }

@@ -93,19 +93,24 @@ bool nfs4_reply_cache_is_full(void)
 	       NFS4_REPLY_CACHE_BYTES;
 }
 
+bool nfs4_slot_reserve(struct slot *slot, uint32_t bytes)
+{
+	if (likely(bytes <= slot->capacity))
+		return true;
+
+	uint32_t capacity = RTE_ALIGN_CEIL(bytes, REPLY_GRAIN);
+	void *reply = realloc(slot->reply, capacity);
+
+	if (!reply)
+		return false;
+	reply_cache_bytes += capacity - slot->capacity;
+	slot->reply = reply;
+	slot->capacity = capacity;
+	return true;
+}
+
 bool nfs4_slot_save(struct slot *slot, const struct rpc_call *call)
 {
-	uint32_t needed = rpc_results_length(call) + RPC_SAVED_OVERHEAD;
-
-	if (unlikely(needed > slot->capacity)) {
-		uint32_t capacity = RTE_ALIGN_CEIL(needed, REPLY_GRAIN);
-		void *reply = realloc(slot->reply, capacity);
-
-		if (!reply)
-			return false;
-		reply_cache_bytes += capacity - slot->capacity;
-		slot->reply = reply;
-		slot->capacity = capacity;
-	}
-	return rpc_save(call, slot->reply, slot->capacity) != 0;
+	return nfs4_slot_reserve(slot, rpc_results_length(call) + RPC_SAVED_OVERHEAD) &&
+	       rpc_save(call, slot->reply, slot->capacity);
 }

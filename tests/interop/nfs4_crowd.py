@@ -1,6 +1,6 @@
 """
-nfs4_crowd.py SERVER COUNT: many idle NFSv4 clients, each with a session that has Linux's limits and
-a cached reply. Prints one line once they all exist, then renews their leases as often as Linux does.
+nfs4_crowd.py SERVER COUNT: many idle NFSv4 clients, each with a session that has Linux's limits
+and a cached reply. Prints one line once they all exist, then renews their leases as Linux does.
 """
 
 import itertools
@@ -25,7 +25,8 @@ def main(server, count):
         connection = Connection(socket, server)
         clients += [Client(connection) for _ in range(CLIENTS_PER_CONNECTION)]
     print(f"ready with {min(client.grant.fore.slots for client in clients)} slots", flush=True)
-    for client in itertools.islice(itertools.cycle(clients), count * LIFE_SECONDS // RENEWAL_SECONDS):
+    renewals = count * LIFE_SECONDS // RENEWAL_SECONDS
+    for client in itertools.islice(itertools.cycle(clients), renewals):
         time.sleep(RENEWAL_SECONDS / count)
         client.do()
 

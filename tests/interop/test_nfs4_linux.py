@@ -18,9 +18,8 @@ from nfs4_ops import Status
 
 pytest_plugins = ["nfs4_fixtures"]
 slow = pytest.mark.slow
-EVERY_MOUNT = ["proto=rdma,vers=4.2", *(pytest.param(options, marks=slow) for options in (
-    "proto=rdma,vers=4.1", "proto=rdma6,vers=4.1", "proto=rdma6,vers=4.2", "proto=tcp,vers=4.1",
-    "proto=tcp,vers=4.2"))]
+EVERY_MOUNT = [f"proto={transport},vers={version}" for transport in ("rdma", "rdma6", "tcp")
+               for version in ("4.1", "4.2")]
 
 
 def calls_by_connection(guest, top):
@@ -143,6 +142,7 @@ def test_clone_shares_blocks_where_the_file_system_can(guest, new_rnicd):
         subprocess.run(["umount", rnicd.folder])
 
 
+@slow
 @pytest.mark.parametrize("options", EVERY_MOUNT)
 def test_unpack_build_clone_and_rsync(guest, rnicd, options):
     tree = guest.share / "tree"

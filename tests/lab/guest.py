@@ -117,7 +117,7 @@ class Guest:
 
     def start_lock_services(self) -> None:
         """What a version 3 mount needs unless it has `nolock`. They stay for the guest's life."""
-        self.run("[[ -e /run/rpc.statd.pid ]] || { rpcbind; rpc.statd --no-notify; }")
+        self.run("pidof rpcbind || rpcbind\n[[ -e /run/rpc.statd.pid ]] || rpc.statd --no-notify")
 
     @contextlib.contextmanager
     def mtu(self, mtu: int) -> Iterator[None]:

@@ -7,6 +7,7 @@ cmocka = dependency('cmocka')
 # The simulation, and unit tests of the dataplane and the transport.
 subdir('sim')
 subdir('unit/dataplane')
+subdir('unit/iwarp')
 
 # Unit tests of the cache and the file operations.
 subdir('unit/fs')

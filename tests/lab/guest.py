@@ -44,7 +44,7 @@ class Guest:
     is its /share and its working directory.
     """
 
-    def __init__(self, network: Network, nic: str = "virtio") -> None:
+    def __init__(self, network: Network, nic: str = "virtio", siw: str = "") -> None:
         self.address = network.new_address()
         self.ip, self.ip6 = self.address
         self.cable = network.new_tap()
@@ -63,7 +63,7 @@ class Guest:
                 [LAB / "linux-peer", "--tap", self.cable, "--nic", nic, "--share", self.share,
                  "--addr", self.address.cidrs[0], "--addr", self.address.cidrs[1],
                  "--channel", self._scratch / "channel", "--console", self._scratch / "console",
-                 "--timeout", LIFE_SECONDS,
+                 "--timeout", LIFE_SECONDS, "--siw", siw,
                  f"python3 -IS '{LAB}/agent.py' '{ROOT}/tests' '{ROOT}/tests/interop'"],
                 stdout=log, stderr=subprocess.STDOUT)
             self._channel, _ = listener.accept()

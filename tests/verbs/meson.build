@@ -9,3 +9,7 @@ executable('verbs-check',
   include_directories: root,
   dependencies: [threads, dependency('libibverbs'), dependency('librdmacm')],
   override_options: verbs_plain_build)
+
+executable('speak-first', 'speak_first.c',
+  dependencies: [dependency('libibverbs'), dependency('librdmacm')],
+  override_options: verbs_plain_build)

@@ -38,6 +38,8 @@ struct ethdev {
 	/* The most segments that a sent frame may have. */
 	uint16_t segments_max;
 	bool has_interrupts;
+	/* The driver must not be asked to free sent frames, so they wait for later ones. */
+	bool keeps_sent_frames;
 	/* Its driver copies frames, so nothing outside this process reads our memory. */
 	bool copies_frames;
 	atomic_uint pauses;

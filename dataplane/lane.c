@@ -100,7 +100,7 @@ static void reclaim_sent_frames(struct timer *timer)
 
 	for (struct lane *lane = station->lanes; lane < station->lanes + port_count(); lane++) {
 		pthread_mutex_lock(&lane->device->queues[lane->queue].send_lock);
-		if (!ethdev_is_paused(lane->device))
+		if (!ethdev_is_paused(lane->device) && !lane->device->keeps_sent_frames)
 			rte_eth_tx_done_cleanup(lane->device->id, lane->queue, 0);
 		pthread_mutex_unlock(&lane->device->queues[lane->queue].send_lock);
 	}

@@ -35,7 +35,11 @@ void quirks_identify(struct ethdev *device, const struct rte_eth_dev_info *info)
 		       : strcmp(info->driver_name, "net_memif") == 0	 ? PORT_MEMIF
 									 : PORT_VIRTUAL;
 	device->copies_frames = device->kind == PORT_AF_PACKET ||
- (device->kind == PORT_MEMIF && !strstr(rte_dev_devargs(info->device)->args, "zero-copy"));
+				(device->kind == PORT_MEMIF &&
+				 !strstr(rte_dev_devargs(info->device)->args, "zero-copy"));
+	/* Freeing them, igb forgets where chains end, and later waits for ever on a middle piece.
+	 */
+	device->keeps_sent_frames = strstr(info->driver_name, "e1000_igb");
 	/* A tap's kernel interface is the other end of its cable. */
 	device->kernel_ifindex = device->kind == PORT_VIRTUAL ? 0 : info->if_index;
 }

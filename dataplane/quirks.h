@@ -5,7 +5,7 @@
 
 #include "dataplane/ethdev.h"
 
-/* Sets `kind` and `kernel_ifindex`. */
+/* Sets `kind`, `kernel_ifindex` and `keeps_sent_frames`. */
 void quirks_identify(struct ethdev *device, const struct rte_eth_dev_info *info);
 unsigned int quirks_default_mtu(const struct ethdev *device);
 /* The size that a receive buffer must have, 0 for any that holds a frame, or -1 with an error. */

@@ -19,7 +19,7 @@ struct target {
 
 extern const struct target frames_target, cm_target, chunks_target, records_target, nfs3_target,
 	nfs4_target, nfsacl_target, mount_target, nlm_target, nsm_target, portmap_target,
-	exports_target, control_target, rings_target;
+	exports_target, control_target, rings_target, iwarp_target;
 
 /* targets.c */
 

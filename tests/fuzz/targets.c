@@ -3,7 +3,7 @@
 static const struct target *const targets[] = {
 	&frames_target,	 &cm_target,	  &chunks_target,  &records_target, &nfs3_target,
 	&nfs4_target,	 &nfsacl_target,  &mount_target,   &nlm_target,	    &nsm_target,
-	&portmap_target, &exports_target, &control_target, &rings_target,
+	&portmap_target, &exports_target, &control_target, &rings_target,   &iwarp_target,
 };
 
 const struct target *target_start(const char *name, const char *writable)

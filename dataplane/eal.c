@@ -176,7 +176,8 @@ void eal_memory_settle_pages(void *start, size_t bytes)
 {
 	/* The EAL's own is shared memory, which gets no transparent huge pages by default. */
 	if (unshared && !rte_eal_has_hugepages() &&
-	    mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == start)
+	    mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+		 0) == start)
 		madvise(start, bytes, MADV_HUGEPAGE);
 	eal_memory_settle(start, bytes);
 }

@@ -15,7 +15,7 @@
 #include "mgmt/inventory.h"
 #include "mgmt/listeners.h"
 #include "nfs-offload/service.h"
-#include "roce/verbs/service.h"
+#include "rdma/verbs/service.h"
 
 static uint64_t start_time;
 

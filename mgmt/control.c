@@ -19,7 +19,7 @@
 #include "dataplane/timer.h"
 #include "mgmt/capture.h"
 #include "mgmt/commands.h"
-#include "roce/verbs/socket_path.h"
+#include "rdma/verbs/socket_path.h"
 
 enum { REQUEST_MAX = 256, CALLERS_MAX = 1024 };
 

@@ -43,20 +43,13 @@ static const char usage[] =
 	"The control socket is $RNIC_SOCKET, else /run/rnicd/control; see 'rnic --help'.\n";
 
 static const struct option known[] = {
-	{ "addr", required_argument, NULL, 'a' },
-	{ "mtu", required_argument, NULL, 'm' },
-	{ "vlan", required_argument, NULL, 'v' },
-	{ "priority", required_argument, NULL, 'r' },
-	{ "dscp", required_argument, NULL, 'd' },
-	{ "export", required_argument, NULL, 'e' },
-	{ "exports", required_argument, NULL, 'f' },
-	{ "cache", required_argument, NULL, 'c' },
-	{ "state-dir", required_argument, NULL, 's' },
-	{ "lease", required_argument, NULL, 'l' },
-	{ "metrics", required_argument, NULL, 'M' },
-	{ "spin", no_argument, NULL, 'p' },
-	{ "split-headers", no_argument, NULL, 'H' },
-	{ 0 },
+	{ "addr", required_argument, NULL, 'a' },      { "mtu", required_argument, NULL, 'm' },
+	{ "vlan", required_argument, NULL, 'v' },      { "priority", required_argument, NULL, 'r' },
+	{ "dscp", required_argument, NULL, 'd' },      { "export", required_argument, NULL, 'e' },
+	{ "exports", required_argument, NULL, 'f' },   { "cache", required_argument, NULL, 'c' },
+	{ "state-dir", required_argument, NULL, 's' }, { "lease", required_argument, NULL, 'l' },
+	{ "metrics", required_argument, NULL, 'M' },   { "spin", no_argument, NULL, 'p' },
+	{ "split-headers", no_argument, NULL, 'H' },   { 0 },
 };
 
 static void answer_questions(int count, char **arguments)

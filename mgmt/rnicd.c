@@ -13,8 +13,8 @@
 #include "mgmt/options.h"
 #include "mgmt/prometheus.h"
 #include "mgmt/telemetry.h"
+#include "rdma/verbs/service.h"
 #include "roce/roce.h"
-#include "roce/verbs/service.h"
 
 enum { EXIT_USAGE = 2 };
 

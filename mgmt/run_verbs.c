@@ -9,7 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "roce/verbs/socket_path.h"
+#include "rdma/verbs/socket_path.h"
 
 #define LIBRARY_NAME "librnic-verbs.so"
 
@@ -57,7 +57,7 @@ static bool daemon_answers(void)
 /* Relative to this program, so that a build tree and any prefix work wherever they are moved. */
 static bool find_library(char found[PATH_MAX])
 {
-	static const char *const folders[] = { "../roce/verbs", "../" VERBS_LIBRARY_FOLDER,
+	static const char *const folders[] = { "../rdma/verbs", "../" VERBS_LIBRARY_FOLDER,
 					       VERBS_LIBRARY_FOLDER };
 	char home[PATH_MAX], candidate[2 * PATH_MAX];
 

@@ -58,5 +58,7 @@ static inline struct buffer buffer_of_pages(struct page *const *pages, uint64_t 
 /* The range must lie within `whole`. Field by field, since wide loads of fresh stores stall. */
 static inline struct buffer buffer_slice(struct buffer whole, uint64_t offset, uint32_t length)
 {
-	return (struct buffer){ whole.kind, whole.count, length, whole.offset + offset, { whole.bytes } };
+	return (struct buffer){
+		whole.kind, whole.count, length, whole.offset + offset, { whole.bytes }
+	};
 }

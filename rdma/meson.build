@@ -5,3 +5,5 @@ rdma = declare_dependency(
     'wire.c',
     dependencies: rdma_needs),
   dependencies: rdma_needs)
+
+subdir('verbs')

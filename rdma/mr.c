@@ -103,7 +103,7 @@ static bool serves_qp(const struct mr *mr, uint32_t qpn)
 }
 
 const struct mr *mr_check(const struct pd *pd, uint32_t qpn, uint32_t key, unsigned int access,
-		uint64_t address, uint32_t length)
+			  uint64_t address, uint32_t length)
 {
 	const struct mr *mr = find(pd, key);
 

@@ -74,11 +74,11 @@ struct mr_bind {
  * local read. Windows serve remote access only, and type 2 only through `qpn`.
  */
 const struct mr *mr_check(const struct pd *pd, uint32_t qpn, uint32_t key, unsigned int access,
-		uint64_t address, uint32_t length);
+			  uint64_t address, uint32_t length);
 
 /* The same, and gives the memory. */
 static inline bool mr_resolve(const struct pd *pd, uint32_t qpn, uint32_t key, unsigned int access,
-		uint64_t address, uint32_t length, struct buffer *memory)
+			      uint64_t address, uint32_t length, struct buffer *memory)
 {
 	const struct mr *mr = mr_check(pd, qpn, key, access, address, length);
 

@@ -6,7 +6,8 @@
 /* These two find the part at `*offset`, make that relative to it, and cut `*limit` to its end. */
 
 static inline const struct buffer *part_of_ranges(const struct qp *qp, const struct buffer *buffer,
-						  uint64_t *offset, uint32_t *limit, unsigned int access)
+						  uint64_t *offset, uint32_t *limit,
+						  unsigned int access)
 {
 	const struct ibv_sge *range = buffer->ranges, *end = range + buffer->count;
 
@@ -14,7 +15,9 @@ static inline const struct buffer *part_of_ranges(const struct qp *qp, const str
 		*offset -= range->length;
 
 	/* As on a NIC, all of the range must be registered, even if it is not all used. */
-	const struct mr *mr = range < end ? mr_check(qp->pd, qp->qpn, range->lkey, access, range->addr, range->length) : NULL;
+	const struct mr *mr = range < end ? mr_check(qp->pd, qp->qpn, range->lkey, access,
+						     range->addr, range->length)
+					  : NULL;
 
 	if (unlikely(!mr))
 		return NULL;
@@ -23,7 +26,8 @@ static inline const struct buffer *part_of_ranges(const struct qp *qp, const str
 	return &mr->memory;
 }
 
-static inline const struct buffer *part_of_list(const struct buffer *buffer, uint64_t *offset, uint32_t *limit)
+static inline const struct buffer *part_of_list(const struct buffer *buffer, uint64_t *offset,
+						uint32_t *limit)
 {
 	const struct buffer *part = buffer->list, *end = part + buffer->count;
 
@@ -39,13 +43,15 @@ static inline const struct buffer *part_of_list(const struct buffer *buffer, uin
  * The first run of `buffer` at `offset` that is of one piece, and at most `limit` long: bytes,
  * foreign memory, or part of one page. `access` is checked on keys. Returns false on a bad key.
  */
-static __rte_always_inline bool buffer_piece(const struct qp *qp, const struct buffer *buffer, uint64_t offset,
-					     uint32_t limit, unsigned int access, struct buffer *piece)
+static __rte_always_inline bool buffer_piece(const struct qp *qp, const struct buffer *buffer,
+					     uint64_t offset, uint32_t limit, unsigned int access,
+					     struct buffer *piece)
 {
 	if (buffer->kind == BUFFER_KEYED || buffer->kind == BUFFER_LIST) {
 		offset += buffer->offset;
-		buffer = buffer->kind == BUFFER_KEYED ? part_of_ranges(qp, buffer, &offset, &limit, access)
-						      : part_of_list(buffer, &offset, &limit);
+		buffer = buffer->kind == BUFFER_KEYED
+				 ? part_of_ranges(qp, buffer, &offset, &limit, access)
+				 : part_of_list(buffer, &offset, &limit);
 		if (unlikely(!buffer))
 			return false;
 	}

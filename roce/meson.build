@@ -12,5 +12,3 @@ roce = declare_dependency(
     'wire/operations.c', 'wire/packet.c',
     dependencies: roce_needs),
   dependencies: roce_needs)
-
-subdir('verbs')

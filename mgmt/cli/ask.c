@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "dataplane/log.h"
-#include "roce/verbs/socket_path.h"
+#include "rdma/verbs/socket_path.h"
 
 /* A reload may wait for the DNS. */
 enum { ANSWER_SECONDS = 60 };

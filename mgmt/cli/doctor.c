@@ -12,7 +12,7 @@
 #include "mgmt/cli/ask.h"
 #include "mgmt/cli/command.h"
 #include "mgmt/cli/show.h"
-#include "roce/verbs/socket_path.h"
+#include "rdma/verbs/socket_path.h"
 
 enum { HUGEPAGE_MIB_MIN = 256, PCI_CLASS_ETHERNET = 0x0200, PCI_CLASS_SHIFT = 8 };
 enum { RESULT, CHECK, FINDING, FIX };

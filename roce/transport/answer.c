@@ -247,9 +247,10 @@ void answer_promptly(struct transport *self)
 {
 	struct lane *lane = lane_to(self->qp.port);
 
-	if (self->responder.answer_next != self->responder.answer_count || self->responder.patch.pending ||
-	    MAX(lane->outgoing.count, lane->looped.count) >= LANE_SLOTS - BURST || self->qp.state == IBV_QPS_ERR ||
-	    send_acknowledgement(self, lane) != TURN_IDLE)
+	if (self->responder.answer_next != self->responder.answer_count ||
+	    self->responder.patch.pending ||
+	    MAX(lane->outgoing.count, lane->looped.count) >= LANE_SLOTS - BURST ||
+	    self->qp.state == IBV_QPS_ERR || send_acknowledgement(self, lane) != TURN_IDLE)
 		schedule(self);
 }
 
@@ -272,7 +273,8 @@ static struct answer *next_answer(struct responder *responder)
 	return NULL;
 }
 
-enum turn_end answers_send(struct transport *self, struct lane *lane){
+enum turn_end answers_send(struct transport *self, struct lane *lane)
+{
 	int quota = TURN_QUOTA;
 	struct responder *responder = &self->responder;
 

@@ -277,7 +277,8 @@ static void report_if_drained(struct transport *self)
 		qp_raise(&self->qp, IBV_EVENT_SQ_DRAINED);
 }
 
-enum turn_end requester_send(struct transport *self, struct lane *lane){
+enum turn_end requester_send(struct transport *self, struct lane *lane)
+{
 	int quota = TURN_QUOTA;
 	struct requester *requester = &self->requester;
 

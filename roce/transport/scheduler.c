@@ -61,7 +61,8 @@ static void serve_port(struct ready_list *ready, const struct port *port)
 	for (unsigned int turns = 0; turns < 2 * BURST && !TAILQ_EMPTY(ready); turns++) {
 		struct transport *self = TAILQ_FIRST(ready);
 
-		if (!lane_has_room(&lane->outgoing) || !lane_has_room(&lane->looped) || lane->looped_bytes >= LOOPED_BYTES_MAX)
+		if (!lane_has_room(&lane->outgoing) || !lane_has_room(&lane->looped) ||
+		    lane->looped_bytes >= LOOPED_BYTES_MAX)
 			break;
 		TAILQ_REMOVE(ready, self, ready_link);
 		self->scheduled = false;

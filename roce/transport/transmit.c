@@ -72,7 +72,8 @@ static bool finish_by_copy(const struct frame *frame, uint8_t *payload, const st
 		if (likely(piece.kind != BUFFER_FOREIGN))
 			crc = icrc_kernels.copy(crc, payload + done, piece_bytes(&piece),
 						piece.length);
-		else if (piece.foreign->read(piece.foreign, piece.offset, payload + done, piece.length))
+		else if (piece.foreign->read(piece.foreign, piece.offset, payload + done,
+					     piece.length))
 			crc = icrc_extend(crc, payload + done, piece.length);
 		else
 			return false;

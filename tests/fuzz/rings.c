@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "dataplane/counter.h"
-#include "roce/verbs/message.h"
-#include "roce/verbs/rings.h"
-#include "roce/verbs/service.h"
+#include "rdma/verbs/message.h"
+#include "rdma/verbs/rings.h"
+#include "rdma/verbs/service.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

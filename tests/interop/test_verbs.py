@@ -17,7 +17,7 @@ from lab.process import BUILD, ROOT, run
 from verbs_fixtures import assert_all_freed, nic  # noqa: F401
 
 CHECK = BUILD / "tests/verbs/verbs-check"
-LIBRARY = BUILD / "roce/verbs/librnic-verbs.so"
+LIBRARY = BUILD / "rdma/verbs/librnic-verbs.so"
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "roce/verbs/rings.h"
+#include "rdma/verbs/rings.h"
 #include "tests/verbs/check.h"
 
 static struct end a, b;

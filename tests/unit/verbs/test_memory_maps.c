@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "roce/verbs/library/mappings.h"
+#include "rdma/verbs/library/mappings.h"
 
 enum { ADDRESSES = 2000, RANGES = 300, LENGTH_MAX = 20, STEPS = 20000 };
 

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <sys/param.h>
 
+#include <rte_bitops.h>
 #include <rte_branch_prediction.h>
 #include <rte_common.h>
 

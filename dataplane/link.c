@@ -6,6 +6,7 @@
 #include "dataplane/ethdev.h"
 #include "dataplane/log.h"
 #include "dataplane/netdev.h"
+#include "dataplane/quirks.h"
 #include "dataplane/timer.h"
 #include "dataplane/worker.h"
 
@@ -22,6 +23,9 @@ static struct reset {
 	/* Set by the driver's thread too. */
 	atomic_bool wanted;
 	bool running, failed;
+	/* The port may be dead, until it has received more frames than this. */
+	bool in_doubt;
+	uint64_t frames_at_reset;
 	uint64_t not_before;
 	struct ether_addr mac;
 } resets[PORTS_MAX];
@@ -38,6 +42,13 @@ static void restart(struct job *job)
 	reset->failed = failed;
 }
 
+static uint64_t frames_received(struct port *port)
+{
+	struct rte_eth_stats statistics;
+
+	return port_read_statistics(port, &statistics) ? statistics.ipackets : 0;
+}
+
 static void restarted(struct job *job)
 {
 	struct reset *reset = container_of(job, struct reset, job);
@@ -49,6 +60,8 @@ static void restarted(struct job *job)
 		reset->not_before = core_now() + RETRY_DELAY;
 		return;
 	}
+	reset->frames_at_reset = frames_received(port);
+	reset->not_before = reset->in_doubt ? core_now() + RETRY_DELAY : 0;
 	count(&port_resets);
 	log_event("%s was reset", port->name);
 	if (memcmp(&port->mac, &reset->mac, sizeof(port->mac)) != 0)
@@ -60,8 +73,11 @@ static void restarted(struct job *job)
 
 static void reset_if_wanted(struct reset *reset)
 {
-	if (reset->running || core_now() < reset->not_before ||
-	    !atomic_exchange(&reset->wanted, false))
+	if (reset->running || core_now() < reset->not_before)
+		return;
+	if (reset->in_doubt && !reset->wanted)
+		reset->in_doubt = frames_received(reset->port) == reset->frames_at_reset;
+	if (!atomic_exchange(&reset->wanted, false) && !reset->in_doubt)
 		return;
 	reset->running = true;
 	job_submit(&reset->job, restart, restarted);
@@ -86,6 +102,8 @@ static void check_link(struct port *port)
 		return;
 	counter_add(&port_link_losses, was_up);
 	log_event("%s: the link is %s", port->name, was_up ? "down" : "up");
+	if (was_up && quirks_hides_resets(port))
+		resets[port->number].wanted = resets[port->number].in_doubt = true;
 	netdev_announce(port);
 }
 

@@ -11,6 +11,7 @@
 #include "dataplane/log.h"
 #include "dataplane/netlink.h"
 #include "dataplane/pause.h"
+#include "dataplane/quirks.h"
 
 static struct ethdev devices[PORTS_MAX];
 static unsigned int device_count;
@@ -240,6 +241,8 @@ static void send_groups(struct ethdev *device)
 	while (!enter_driver(device))
 		if (ethdev_is_paused(device))
 			return;
+	if (device->started)
+		quirks_before_groups(device);
 	if (device->started &&
 	    rte_eth_dev_set_mc_addr_list(device->id, device->groups, device->group_count) < 0 &&
 	    !device->hears_all_groups)

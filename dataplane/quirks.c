@@ -52,6 +52,25 @@ unsigned int quirks_default_mtu(const struct ethdev *device)
 		   device->kind == PORT_AF_XDP ? (unsigned int)AF_XDP_MTU_MAX : LINK_MTU_MAX);
 }
 
+static bool is_igb_vf(const struct port *port)
+{
+	return strcmp(port->driver_name, "net_e1000_igb_vf") == 0;
+}
+
+bool quirks_hides_resets(const struct port *port)
+{
+	return is_igb_vf(port);
+}
+
+/* There all-multicast turns the list off, and may then receive nothing. */
+void quirks_before_groups(struct ethdev *device)
+{
+	if (!is_igb_vf(&device->port))
+		return;
+	rte_eth_allmulticast_disable(device->id);
+	device->hears_all_groups = false;
+}
+
 static int copy_value(const char *key __rte_unused, const char *value, void *copy)
 {
 	snprintf(copy, ARGUMENT_BYTES, "%s", value);

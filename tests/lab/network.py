@@ -87,7 +87,7 @@ class Network(Namespace):
     def new_tap(self) -> str:
         tap = f"tap{next(serial_numbers)}"
         self.ip_batch(f"tuntap add {tap} mode tap",
-                      f"link set {tap} mtu {BRIDGE_MTU} txqueuelen 8192 master br0 up")
+                      f"link set {tap} mtu {BRIDGE_MTU} txqueuelen 65536 master br0 up")
         return tap
 
     def plug(self, host: Namespace, interface: str, mtu: int) -> str:

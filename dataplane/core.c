@@ -38,6 +38,7 @@ struct core {
 	LIST_HEAD(, poller) pollers;
 	struct timer *timers;
 	unsigned int index;
+	uint64_t last_polled_work;
 
 	int epoll;
 	struct watch doorbell;
@@ -207,6 +208,8 @@ bool core_step(struct core *core, uint64_t now)
 	/* Packets come before timers: after a stall, the awaited one may have arrived. */
 	bool worked = run_pollers(core);
 
+	if (worked)
+		core->last_polled_work = now;
 	worked |= run_watches(core, now);
 	worked |= timers_fire(now);
 	worked |= run_tasks(core);
@@ -230,8 +233,7 @@ static bool set_pollers_asleep(struct core *core, bool asleep)
 	return wakeable;
 }
 
-/* Returns whether it found work instead. */
-static bool sleep_until_woken(struct core *core, uint64_t idle_time)
+static void sleep_until_woken(struct core *core, uint64_t idle_time)
 {
 	bool wakeable = set_pollers_asleep(core, true);
 
@@ -253,19 +255,18 @@ static bool sleep_until_woken(struct core *core, uint64_t idle_time)
 	}
 	atomic_store(&core->asleep, false);
 	set_pollers_asleep(core, false);
-	return worked;
 }
 
+/* Only what is polled is worth spinning for: descriptors, tasks and timers wake the core
+ * themselves. */
 void core_run(struct core *core, uint64_t spin)
 {
-	uint64_t last_work = clock_now();
-
+	core->last_polled_work = clock_now();
 	while (!atomic_load_explicit(&core->stopping, memory_order_relaxed)) {
 		uint64_t now = clock_now();
 
-		if (core_step(core, now) ||
-		    (now - last_work > spin && sleep_until_woken(core, now - last_work)))
-			last_work = core_now();
+		if (!core_step(core, now) && now - core->last_polled_work > spin)
+			sleep_until_woken(core, now - core->last_polled_work);
 	}
 	atomic_store(&core->stopping, false);
 }

@@ -94,7 +94,8 @@ void core_enter(struct core *core, uint64_t now);
 bool core_step(struct core *core, uint64_t now);
 /* When its first timer is due, or UINT64_MAX. */
 uint64_t core_next_deadline(const struct core *core);
-/* Runs turns on the real clock until `core_stop`. It sleeps after `spin` ns without work. */
+/* Runs turns on the real clock until `core_stop`. It sleeps once its pollers were idle for `spin`
+ * ns. */
 void core_run(struct core *core, uint64_t spin);
 /* Any thread. `core_run` may be called again afterwards. */
 void core_stop(struct core *core);

@@ -160,8 +160,9 @@ static void add_chunk(struct slab *slab, uint8_t *chunk, size_t bytes, size_t *a
 		page->slab = slab;
 		if (slab->iovas)
 			slab->iovas[*added] = rte_mem_virt2iova(page->bytes);
-		/* Pages leave in rising order at first, which the CPU's prefetcher likes. */
-		slab->shared.pages[slab->page_count - 1 - *added] = page;
+		/* Pages that are taken together are then in rising order, for the CPU's prefetcher.
+		 */
+		slab->shared.pages[*added] = page;
 	}
 	eal_memory_settle_pages(chunk, bytes);
 }

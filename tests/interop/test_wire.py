@@ -10,6 +10,7 @@ import file_checks as checks
 from lab.process import run
 
 ETHERNET, UDP, IPV4, IPV6 = 14, 8, 20, 40
+READ_RESPONSES = range(0x0d, 0x11)
 
 
 def frames(path):
@@ -40,6 +41,22 @@ def icrc_is_right(frame):
     return frame.endswith(icrc_of(frame))
 
 
+def without_repeats(path):
+    """A slow guest draws retransmissions, and tshark would reassemble their payloads twice."""
+    firsts = {}
+    for frame in frames(path):
+        is_ipv4 = frame[ETHERNET] >> 4 == 4
+        source = frame[ETHERNET + 12:ETHERNET + 16] if is_ipv4 else frame[ETHERNET + 8:][:16]
+        bth = frame[ETHERNET + (IPV4 if is_ipv4 else IPV6) + UDP:]
+        kind = "read response" if bth[0] in READ_RESPONSES else bth[0]
+        firsts.setdefault((source, kind, bth[5:8], bth[9:12]), frame)
+    records = (struct.pack("<4I", 0, 0, len(frame), len(frame)) + frame
+               for frame in firsts.values())
+    copy = path.with_suffix(".once.pcap")
+    copy.write_bytes(path.read_bytes()[:24] + b"".join(records))
+    return copy
+
+
 def dissect(path, wanted, *fields):
     columns = " -e ".join(fields)
     output = run(f"tshark -r {path} -2 -Y '{wanted}' -T fields -e {columns} 2>/dev/null")
@@ -59,7 +76,8 @@ def test_an_independent_icrc_and_tshark_agree(network, guest, new_rnicd, tmp_pat
     assert verdicts[True] > 1000 and not verdicts[False]
 
     ours = f"(ip.src == {rnicd.ip} || ipv6.src == {rnicd.ip6})"
-    rows = dissect(capture, ours, "infiniband.bth.m", "nfs.procedure_v3", "_ws.malformed")
+    rows = dissect(without_repeats(capture), ours,
+                   "infiniband.bth.m", "nfs.procedure_v3", "_ws.malformed")
     assert {migration for migration, _, _ in rows} == {"1"}
     assert not [row for row in rows if row[2]]
     assert len({procedure for _, procedure, _ in rows if procedure}) >= 18

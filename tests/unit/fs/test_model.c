@@ -148,7 +148,8 @@ static bool step_client(struct client *client, unsigned int *operations_left)
 	return client->action != IDLE;
 }
 
-static void run_operations(void)
+/* A slow disk fills the cache, so that writers have to wait. */
+static void run_operations(bool slow_disk)
 {
 	unsigned int operations_left = OPERATIONS, turns = 0;
 
@@ -156,7 +157,7 @@ static void run_operations(void)
 		busy = false;
 		for (struct client *client = clients; client < &clients[CLIENTS]; client++)
 			busy |= step_client(client, &operations_left);
-		for (uint64_t steps = random_below(4); steps; steps--)
+		for (uint64_t steps = slow_disk && turns % 16 ? 0 : random_below(4); steps; steps--)
 			rig_step();
 		rig.now += random_below(100) ? 100 * MICROSECOND : SECOND;
 		assert_true(turns < 100 * OPERATIONS);
@@ -175,7 +176,7 @@ static void run_seed(uint64_t seed)
 	}
 	for (struct client *client = clients; client < &clients[CLIENTS]; client++)
 		request_init(&client->request);
-	run_operations();
+	run_operations(seed % 2 == 0);
 	for (struct model_file *file = files; file < &files[FILES]; file++)
 		assert_int_equal(attr_of(&file->handle).size, file->size);
 	rig_restart(OPEN_EXPORT);

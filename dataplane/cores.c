@@ -92,9 +92,8 @@ void cores_run(bool spin)
 			rte_eal_remote_launch(run_poll_core, pollers[number++], lcore);
 	core_run(control, alone ? poller_spin : OTHER_CORE_SPIN);
 
-	for (unsigned int i = 0; i < poller_count; i++)
-		if (pollers[i] && pollers[i] != control)
-			core_stop(pollers[i]);
+	for (unsigned int i = 0; i < number; i++)
+		core_stop(pollers[i]);
 	rte_eal_mp_wait_lcore();
 	for (unsigned int i = 0; i < side_count; i++) {
 		core_stop(sides[i].core);

@@ -7,6 +7,7 @@
 #include "dataplane/timer.h"
 #include "nfs-offload/cache/cache.h"
 #include "nfs-offload/cache/disk.h"
+#include "nfs-offload/cache/share.h"
 #include "nfs-offload/fs/export_table.h"
 #include "nfs-offload/fs/identity.h"
 #include "nfs-offload/fs/memo.h"
@@ -44,6 +45,7 @@ static void swept(struct job *job __rte_unused)
 
 static void do_chores(struct timer *timer)
 {
+	shares_age_callers();
 	writeback_kick();
 	if (!chores.sweeping && inodes_descriptor_count()) {
 		chores.sweeping = true;

@@ -182,10 +182,17 @@ int fs_read(struct fs_call *call, const struct fs_handle *file, uint64_t offset,
 
 /*
  * Takes `fs_page_count(offset, length)` fresh pages for a write's payload, and waits if the cache
- * is full. It needs only `call->done` and `call->client`, so it may be called before the file
- * or the user is known. To abandon the write, put the pages.
+ * is full. A client that the file's export does not admit gets none. To abandon the write, put the
+ * pages.
  */
-int fs_take_pages(struct fs_call *call, uint64_t offset, uint32_t length, struct page **pages);
+int fs_prepare_write(struct fs_call *call, const struct fs_handle *file, uint64_t offset,
+		     uint32_t length, struct page **pages);
+/* The same with no check. */
+static inline int fs_take_pages(struct fs_call *call, uint64_t offset, uint32_t length,
+				struct page **pages)
+{
+	return fs_prepare_write(call, NULL, offset, length, pages);
+}
 
 enum fs_stability { FS_UNSTABLE, FS_DATA_SYNC, FS_FILE_SYNC };
 

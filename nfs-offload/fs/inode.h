@@ -56,7 +56,8 @@ struct inode {
 	unsigned int failures, failures_told;
 	/* Bytes that writes have added to its end since the last write-back began. */
 	uint64_t appended;
-	/* The view that the last writer came through. */
+	/* The last writer, and the view that it came through. */
+	struct in6_addr writer;
 	int writer_fd;
 	/* Since the last write-back, someone other than root has written. */
 	bool user_wrote;

@@ -1,6 +1,7 @@
 #include "nfs-offload/fs/op.h"
 
 #include "dataplane/counter.h"
+#include "nfs-offload/cache/share.h"
 #include "nfs-offload/fs/export_table.h"
 #include "nfs-offload/fs/pass.h"
 
@@ -62,7 +63,7 @@ static void worked(struct job *job)
 	resume(op, op->status);
 }
 
-int op_block(struct fs_call *call, op_step *work, op_step *next)
+static int submit(struct fs_call *call, op_step *work, op_step *next)
 {
 	struct op *op = op_of(call);
 
@@ -71,6 +72,12 @@ int op_block(struct fs_call *call, op_step *work, op_step *next)
 	op->step = next;
 	job_submit(&op->job, run_work, worked);
 	return FS_PENDING;
+}
+
+int op_block(struct fs_call *call, op_step *work, op_step *next)
+{
+	share_note_caller(share_of(&call->client));
+	return submit(call, work, next);
 }
 
 int op_block_briefly(struct fs_call *call, op_step *work, op_step *next)
@@ -168,7 +175,7 @@ static inline int resolve(struct fs_call *call, const struct fs_handle *handle, 
 	if (status != WOULD_BLOCK)
 		return status;
 	op->first_step = step;
-	return op_block(call, resolve_blocking, resolved);
+	return submit(call, resolve_blocking, resolved);
 }
 
 int op_run(struct fs_call *call, const struct fs_handle *handle, unsigned int needs, op_step *step)

@@ -108,6 +108,14 @@ bool pass_use(struct target *target, const struct export_table *table, const str
 	return false;
 }
 
+bool pass_admits(const struct fs_call *call, const struct fs_handle *handle)
+{
+	const struct pass *pass = find(call, handle);
+
+	return pass && pass->generation == exports_current()->generation &&
+	       core_now() < pass->expires;
+}
+
 /* Passes with rights cost a trip to a worker, so a sweep over many files must not displace them. */
 static uint64_t worth(const struct pass *pass)
 {

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "nfs-offload/fs/identity.h"
+#include "nfs-offload/fs/pass.h"
 #include "nfs-offload/fs/turn.h"
 #include "nfs-offload/fs/writeback.h"
 
@@ -12,19 +13,21 @@ static int take_pages(struct fs_call *call)
 	return op_take_pages(call, op->data.pages, op->data.length, &call->client, NULL);
 }
 
-int fs_take_pages(struct fs_call *call, uint64_t offset, uint32_t length, struct page **pages)
+int fs_prepare_write(struct fs_call *call, const struct fs_handle *file, uint64_t offset,
+		     uint32_t length, struct page **pages)
 {
 	unsigned int count = fs_page_count(offset, length);
 
 	if (unlikely(length > FS_IO_MAX))
 		return -EINVAL;
-	if (likely(!count || cache_take(pages, count, &call->client)))
+	if (likely(!count ||
+		   ((!file || pass_admits(call, file)) && cache_take(pages, count, &call->client))))
 		return 0;
 	struct op *op = op_begin(call);
 
 	op->data.pages = pages;
 	op->data.length = count;
-	return op_run(call, NULL, 0, take_pages);
+	return op_run(call, file, 0, take_pages);
 }
 
 static int store_and_sync(struct fs_call *call)
@@ -122,6 +125,7 @@ static int publish_locked(struct fs_call *call, bool by_root)
 			return status;
 		op->clean_up = NULL;
 		inode->writer_fd = target_of(call)->fd;
+		inode->writer = call->client;
 		inode->user_wrote |= !by_root;
 		inode_wrote(inode, op->data.offset + op->data.length);
 		inode->appended += MIN(inode->attr.size - call->before.size, op->data.length);

@@ -11,6 +11,7 @@
 #include "dataplane/log.h"
 #include "nfs-offload/cache/cache.h"
 #include "nfs-offload/cache/disk.h"
+#include "nfs-offload/cache/share.h"
 #include "nfs-offload/cache/transfer.h"
 #include "nfs-offload/fs/attr.h"
 #include "nfs-offload/fs/identity.h"
@@ -23,13 +24,27 @@ COUNTER(nfs_disk_syncs, "Files synced")
 
 /* Few enough to leave workers for clients' calls. */
 enum { FLUSHERS = 2 };
-enum { BATCH_PAGES_MAX = 4096 };
+/* Other clients' reads and syncs wait for a batch, so it is a slice while there are any. */
+enum { BATCH_PAGES_MAX = 4096, SLICE_PAGES = 128 };
+
+/* One pass over a file's dirty pages. */
+struct store {
+	struct inode *inode;
+	struct backing_file file;
+	struct batch batch;
+	/* The pages that are left, and how many writes they complete. */
+	uint64_t next, end, writes;
+	uint32_t owner;
+	unsigned int share;
+	bool keep_set_id, failed;
+};
 
 struct flusher {
 	struct job job;
 	/* NULL while it is idle. */
 	struct inode *inode;
-	bool sync;
+	struct store store;
+	bool sync, paused;
 	int status;
 };
 
@@ -114,35 +129,45 @@ static void record_failure(struct inode *inode, int error)
 	dirty.drain_error = error;
 }
 
-/* Returns whether all went well. `open_error` fails every page. */
-static bool store_pages(struct inode *inode, const struct backing_file *file, int open_error,
-			struct batch *batch)
+/* `open_error` fails every page. Returns false if none was left. */
+static bool store_batch(struct store *store, size_t room, int open_error)
 {
-	bool stored = true;
-	uint64_t next = 0;
+	struct inode *inode = store->inode;
+	struct batch *batch = &store->batch;
 
 	inode_lock(inode);
-	/* A writer that keeps extending the file must not keep this turn going. */
-	uint64_t end = RTE_ALIGN_CEIL(file_cache_dirty_end(&inode->cache), PAGE_BYTES) / PAGE_BYTES;
-
-	while ((batch->count =
-			file_cache_collect(&inode->cache, &next, end, batch->pages, batch->room))) {
-		inode_unlock(inode);
-		int error = open_error ?: transfer_out(file, batch);
-
-		for (size_t i = 0; open_error && i < batch->count; i++)
-			batch->pages[i].failed = true;
-		inode_lock(inode);
-		if (error)
-			record_failure(inode, error);
-		stored &= !error;
-		file_cache_stored(&inode->cache, batch->pages, batch->count);
-		inode_unlock(inode);
-		cache_cleaned();
-		inode_lock(inode);
-	}
+	batch->count = file_cache_collect(&inode->cache, &store->next, store->end, batch->pages,
+					  MIN(room, batch->room));
 	inode_unlock(inode);
-	return stored;
+	if (!batch->count)
+		return false;
+	int error = open_error ?: transfer_out(&store->file, batch);
+
+	for (size_t i = 0; open_error && i < batch->count; i++)
+		batch->pages[i].failed = true;
+	inode_lock(inode);
+	if (error)
+		record_failure(inode, error);
+	store->failed |= error != 0;
+	file_cache_stored(&inode->cache, batch->pages, batch->count);
+	inode_unlock(inode);
+	cache_cleaned();
+	return true;
+}
+
+/* Returns true if it has stopped after a slice, to make way for other clients. */
+static bool store_pages(struct store *store)
+{
+	int open_error = MIN(store->file.buffered, 0)
+				 ?: identity_assume_writer(store->owner, store->keep_set_id);
+	bool makes_way, more;
+
+	do {
+		makes_way = share_has_rival(store->share);
+		more = store_batch(store, makes_way ? SLICE_PAGES : BATCH_PAGES_MAX, open_error);
+	} while (more && !makes_way);
+	identity_restore();
+	return more && store->next < store->end;
 }
 
 /* Gives the file the mtime that clients saw, unless another program has changed it meanwhile. */
@@ -173,29 +198,17 @@ static bool passes_soon(int error)
 	       (error == -EAGAIN || error == -EMFILE || error == -ENFILE || error == -ENOMEM);
 }
 
-static void store_through(struct inode *inode, const struct backing_file *file, int open_error,
-			  struct batch *batch)
+static void close_store(struct store *store)
 {
-	inode_refresh(inode);
-	inode_lock(inode);
-	uint64_t writes = inode->writes;
-	uint32_t owner = inode->attr.uid;
-	bool keep_set_id = !inode->user_wrote;
-
-	inode->own_change = true;
-	inode->appended = 0;
-	inode->disturbed = inode->user_wrote = false;
-	inode_unlock(inode);
-
-	open_error = open_error ?: identity_assume_writer(owner, keep_set_id);
-	bool stored = store_pages(inode, file, open_error, batch);
-
-	identity_restore();
-	settle_times(inode, stored);
-	inode->stored_writes = writes;
+	batch_destroy(&store->batch);
+	if (store->file.direct >= 0)
+		close(store->file.direct);
+	if (store->file.buffered >= 0)
+		close(store->file.buffered);
 }
 
-int writeback_store(struct inode *inode)
+/* Returns 1 if there are pages to store and all is ready for them, 0 if not, or -EAGAIN. */
+static int open_store(struct store *store, struct inode *inode)
 {
 	inode_lock(inode);
 	size_t pages = inode->cache.dirty_pages;
@@ -209,27 +222,63 @@ int writeback_store(struct inode *inode)
 		return 0;
 
 	int read_fd = inode_read_fd(inode);
-	/* Closed again at once, because a file that is open for writing cannot be run. */
-	struct backing_file file = { read_fd < 0 ? read_fd : reopen(view, O_WRONLY), -1 };
 
-	if (passes_soon(file.buffered))
+	/* Closed again at once, because a file that is open for writing cannot be run. */
+	*store = (struct store){ .inode = inode,
+				 .file = { read_fd < 0 ? read_fd : reopen(view, O_WRONLY), -1 } };
+	if (passes_soon(store->file.buffered))
 		return -EAGAIN;
 	if (direct)
-		file.direct = reopen(view, O_WRONLY | O_DIRECT);
+		store->file.direct = reopen(view, O_WRONLY | O_DIRECT);
 	watch_add(inode, read_fd);
 	/* Small batches in a small cache, so that writers get room while the rest is written. */
-	size_t room = MIN(MIN(pages, cache_page_count() / 4), (size_t)BATCH_PAGES_MAX);
-	struct batch batch;
-	int status = batch_create(&batch, room) ? 0 : -EAGAIN;
+	if (batch_create(&store->batch,
+			 MIN(MIN(pages, cache_page_count() / 4), (size_t)BATCH_PAGES_MAX)))
+		return 1;
+	close_store(store);
+	return -EAGAIN;
+}
 
-	if (status == 0)
-		store_through(inode, &file, MIN(file.buffered, 0), &batch);
-	batch_destroy(&batch);
-	if (file.direct >= 0)
-		close(file.direct);
-	if (file.buffered >= 0)
-		close(file.buffered);
+/* Returns as `open_store` does. */
+static int begin_store(struct store *store, struct inode *inode)
+{
+	int status = open_store(store, inode);
+
+	if (status <= 0)
+		return status;
+	inode_refresh(inode);
+	inode_lock(inode);
+	store->writes = inode->writes;
+	/* A writer that keeps extending the file must not keep this turn going. */
+	store->end = howmany(file_cache_dirty_end(&inode->cache), PAGE_BYTES);
+	store->owner = inode->attr.uid;
+	store->share = share_of(&inode->writer);
+	store->keep_set_id = !inode->user_wrote;
+	inode->own_change = true;
+	inode->appended = 0;
+	inode->disturbed = inode->user_wrote = false;
+	inode_unlock(inode);
 	return status;
+}
+
+static void end_store(struct store *store)
+{
+	settle_times(store->inode, !store->failed);
+	store->inode->stored_writes = store->writes;
+	close_store(store);
+}
+
+int writeback_store(struct inode *inode)
+{
+	struct store store;
+	int status = begin_store(&store, inode);
+
+	if (status <= 0)
+		return status;
+	while (store_pages(&store))
+		continue;
+	end_store(&store);
+	return 0;
 }
 
 int writeback_sync(struct inode *inode)
@@ -260,7 +309,15 @@ static void flush(struct job *job)
 {
 	struct flusher *flusher = container_of(job, struct flusher, job);
 
-	flusher->status = writeback_store(flusher->inode);
+	if (!flusher->paused)
+		flusher->status = begin_store(&flusher->store, flusher->inode);
+	if (flusher->status > 0) {
+		flusher->paused = store_pages(&flusher->store);
+		if (flusher->paused)
+			return;
+		end_store(&flusher->store);
+		flusher->status = 0;
+	}
 	if (flusher->status == 0 && flusher->sync)
 		flusher->status = writeback_sync(flusher->inode);
 	writeback_end_turn(flusher->inode);
@@ -272,6 +329,11 @@ static void flushed(struct job *job)
 	struct flusher *flusher = container_of(job, struct flusher, job);
 	bool go_on = flusher->status != -EAGAIN;
 
+	/* It keeps the file's turn, and goes behind the jobs that wait for a worker. */
+	if (flusher->paused) {
+		job_submit(job, flush, flushed);
+		return;
+	}
 	pthread_mutex_lock(&dirty.lock);
 	flusher->inode = NULL;
 	pthread_mutex_unlock(&dirty.lock);

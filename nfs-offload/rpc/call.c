@@ -41,9 +41,8 @@ void call_free(struct call *call)
 	struct link *link = call->link;
 
 	results_release(call);
-	link->spent -= call->cost;
-	if (call->cost && link->transport->refund)
-		link->transport->refund(link);
+	if (call->cost)
+		budget_refund(link, call->cost);
 	if (unlikely(call->long_message))
 		call_adopt_message(call, NULL, 0);
 	pool_give(&link->home->calls, call);

@@ -4,8 +4,10 @@
  */
 #pragma once
 
+#include <assert.h>
+
+#include "nfs-offload/rpc/budget.h"
 #include "nfs-offload/rpc/chunks.h"
-#include "nfs-offload/rpc/link.h"
 #include "rdma/qp.h"
 
 enum { RPC_VERSION = 2, RPC_CALL = 0, RPC_REPLY = 1, RPC_ACCEPTED = 0, RPC_DENIED = 1 };
@@ -20,6 +22,8 @@ enum {
 	/* Before the results, for the RPC header and the transport's. */
 	HEADROOM = RTE_ALIGN_CEIL(CHUNK_HEADER_MAX + RPC_REPLY_HEADER_BYTES, RTE_CACHE_LINE_SIZE),
 };
+
+static_assert(CALL_COST_MIN >= 2 * ITEMS_MAX * PAGE_BYTES, "a call pays for its edge pages");
 
 /* An opaque in a reply that is not simply sent as part of the results. */
 struct item {
@@ -111,6 +115,12 @@ static inline struct call *call_create(struct link *link)
 	call->message_length = 0;
 	chunks_clear(&call->chunks);
 	return call;
+}
+
+static inline void call_charge(struct call *call, uint32_t cost)
+{
+	call->cost += cost;
+	call->link->spent += cost;
 }
 
 void call_free(struct call *call);

@@ -5,13 +5,13 @@
 #include "dataplane/cores.h"
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
+#include "nfs-offload/rpc/budget.h"
 #include "nfs-offload/rpc/server.h"
 
 COUNTER(rpc_connections_dropped,
 	"Connections closed because the peer broke the protocol or stalled")
 
 struct rpc_core rpc_cores[CORES_MAX];
-size_t link_budget;
 
 void *link_create(size_t size, const struct transport *transport,
 		  const struct rpc_program *const *programs)
@@ -32,6 +32,7 @@ void *link_create(size_t size, const struct transport *transport,
 	/* RFC 8166, 3.3.3: one credit, until a reply grants more. */
 	link->credits = transport->kind == RPC_RDMA ? 1 : UINT32_MAX;
 	link->request_limit = RPC_REQUEST_MAX;
+	link->granted = SIZE_MAX;
 	link->references = 1;
 	TAILQ_INIT(&link->sent);
 	TAILQ_INIT(&link->queued);
@@ -73,6 +74,7 @@ static void finish(struct task *task)
 
 	if (link->public.closed)
 		link->public.closed(&link->public);
+	budget_leave(link);
 	LIST_REMOVE(link, sibling);
 	report_if_drained(link->home);
 	rpc_connection_put(&link->public);

@@ -5,9 +5,10 @@
 #include "nfs-offload/rpc/client.h"
 
 struct call;
+struct host;
 struct link;
 
-/* Only `refund` is called once the link has ended. */
+/* None is called once the link has ended. */
 struct transport {
 	enum rpc_transport kind;
 	/* Sends the call's reply, and frees the call when the peer has it. */
@@ -18,8 +19,8 @@ struct transport {
 	void (*fetch)(struct call *call, const struct buffer *into);
 	/* Optional. The call is ending with no reply, or without its payload. */
 	void (*discard)(struct call *call);
-	/* Optional. `spent` has fallen. */
-	void (*refund)(struct link *link);
+	/* For links that have a budget: it may now allow what it refused. Runs in a task. */
+	void (*resume)(struct link *link);
 	/* Disconnects. `link_ended` follows, but not inside this call. */
 	void (*close)(struct link *link);
 };
@@ -34,8 +35,12 @@ struct link {
 	uint32_t calls, unanswered;
 	/* What its calls have on the heap. */
 	size_t heap_bytes;
-	/* The sum of its calls' costs. */
-	size_t spent;
+	/* The sum of its calls' costs, and how much of its host's budget it has for them. */
+	size_t spent, granted;
+	/* NULL if it has no budget. */
+	struct host *host;
+	/* It waits for its own calls to end, and has posted `resume`; it waits for its host. */
+	bool blocked, resuming, asking;
 	bool closing, ended;
 
 	/* Requests that await a reply, oldest first, and those that await a credit. */
@@ -43,6 +48,11 @@ struct link {
 	uint32_t sent_count, credits, next_xid;
 	/* The longest request, apart from its payload. */
 	uint32_t request_limit;
+
+	/* What it asks of its host, and then what `giving` brings. */
+	uint32_t wanted, gift;
+	TAILQ_ENTRY(link) asker;
+	struct task resume, giving;
 
 	atomic_uint references;
 	atomic_bool dropped;
@@ -63,10 +73,6 @@ extern struct rpc_core rpc_cores[CORES_MAX];
 
 /* A peer that owes bytes or acknowledgements and gives none for this long is dropped. */
 #define STALL_LIMIT (30 * SECOND)
-#define LINK_BUDGET_MAX (16 * MIB)
-
-/* The bytes that one connection may have in transit. Its further calls wait. */
-extern size_t link_budget;
 
 static inline struct rpc_core *rpc_core_self(void)
 {

@@ -38,22 +38,16 @@ void rdma_check_stall(struct timer *timer)
 /* The most that the call can make us hold in pages or on the heap. */
 static inline uint32_t cost_of(const struct chunk_header *header)
 {
-	uint64_t cost = 0;
+	uint64_t cost = CALL_COST_MIN;
 
 	for (unsigned int i = 0; i < header->segment_count; i++)
 		cost += header->segments[i].length;
-	return (uint32_t)MIN(cost, 2 * RPC_MESSAGE_MAX);
-}
-
-static inline bool can_afford(const struct rdma_link *rdma, uint32_t cost)
-{
-	return !rdma->link.spent || rdma->link.spent + cost <= link_budget;
+	return (uint32_t)MIN(cost, CALL_COST_MAX);
 }
 
 static inline void start(struct call *call, uint32_t cost)
 {
-	call->cost = cost;
-	call->link->spent += cost;
+	call_charge(call, cost);
 	rdma_start_call(call);
 }
 
@@ -61,34 +55,28 @@ static inline void start_or_queue(struct call *call)
 {
 	struct rdma_link *rdma = rdma_of(call->link);
 	uint32_t cost = cost_of(&call->chunks);
+	/* A call without chunks need not wait for its own connection's transfers. */
+	bool is_next = !call->chunks.segment_count ||
+		       (STAILQ_EMPTY(&rdma->waiting) && budget_link_allows(call->link, cost));
 
-	if (likely(!cost || (STAILQ_EMPTY(&rdma->waiting) && can_afford(rdma, cost))))
+	if (likely(is_next && budget_host_allows(call->link, cost)))
 		start(call, cost);
 	else
 		STAILQ_INSERT_TAIL(&rdma->waiting, call, queue);
 }
 
-static void start_waiting(struct task *task)
-{
-	struct rdma_link *rdma = container_of(task, struct rdma_link, resume);
-	struct call *call;
-
-	while ((call = STAILQ_FIRST(&rdma->waiting)) && !rdma->link.closing &&
-	       can_afford(rdma, cost_of(&call->chunks))) {
-		STAILQ_REMOVE_HEAD(&rdma->waiting, queue);
-		start(call, cost_of(&call->chunks));
-	}
-	rdma->resuming = false;
-}
-
-static void rdma_refund(struct link *link)
+static void start_waiting(struct link *link)
 {
 	struct rdma_link *rdma = rdma_of(link);
 
-	if (likely(STAILQ_EMPTY(&rdma->waiting)) || rdma->resuming)
-		return;
-	rdma->resuming = true;
-	core_post(core_self(), &rdma->resume, start_waiting);
+	for (struct call *call; (call = STAILQ_FIRST(&rdma->waiting)) && !link->closing;) {
+		uint32_t cost = cost_of(&call->chunks);
+
+		if (!budget_link_allows(link, cost) || !budget_host_allows(link, cost))
+			return;
+		STAILQ_REMOVE_HEAD(&rdma->waiting, queue);
+		start(call, cost);
+	}
 }
 
 /* RFC 8167, section 4.1: only the RPC message's type tells a reply from a call. */
@@ -207,7 +195,7 @@ static const struct transport rdma_transport = {
 	.reply = rdma_reply,
 	.request = rdma_request,
 	.fetch = rdma_fetch,
-	.refund = rdma_refund,
+	.resume = start_waiting,
 	.close = rdma_close,
 };
 
@@ -232,8 +220,14 @@ static struct link *open_link(struct connection *connection,
 
 static bool accepted(struct connection *connection, struct cm_offer *answer)
 {
+	struct link *link = open_link(connection, connection->service);
+
 	answer->private_length = rdma_peer_encode(answer->private_data);
-	return open_link(connection, connection->service) != NULL;
+	if (link && !budget_join(link, HOST_LINKS_MAX)) {
+		link_ended(link);
+		return false;
+	}
+	return link != NULL;
 }
 
 static void closed(struct connection *connection, void *context, const char *reason)

@@ -10,13 +10,12 @@ struct rdma_link {
 	struct link link;
 	struct qp *qp;
 	struct rdma_peer peer;
-	/* Calls that wait for `link.spent` to fall. */
+	/* Calls that wait for the budget. */
 	STAILQ_HEAD(, call) waiting;
 	/* Batches that are posted and not complete, and whether one has completed lately. */
 	uint32_t batches;
-	bool moved, resuming;
+	bool moved;
 	struct timer stall;
-	struct task resume;
 	struct connection *connection;
 };
 

@@ -112,9 +112,8 @@ void rpc_expect_data(struct rpc_call *call, uint32_t length)
 	/* Over RDMA the chunks told beforehand. */
 	if (call->connection->transport != RPC_TCP)
 		return;
-	length = MIN(length, RPC_MESSAGE_MAX - self->cost);
-	self->cost += length;
-	self->link->spent += length;
+	call_charge(self, MIN(length, CALL_COST_MAX - self->cost));
+	budget_overdraw(self->link);
 }
 
 /* What the item adds to `results_excess`. */

@@ -95,13 +95,8 @@ int rpc_start(void)
 			.stream_buffers.object_size = STREAM_BUFFER_BYTES,
 			.drained = core_drained,
 		};
-	link_budget = LINK_BUDGET_MAX;
+	budgets_start();
 	return duplicates_create();
-}
-
-void rpc_fit_cache(uint64_t cache_bytes)
-{
-	link_budget = MIN(cache_bytes / 4, LINK_BUDGET_MAX);
 }
 
 static void drain(struct task *task)

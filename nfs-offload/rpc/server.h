@@ -13,8 +13,7 @@ struct rpc_listener {
 
 /* After `cores_create`. Returns 0, or -1 with an error. */
 int rpc_start(void);
-/* Before the cores run: keeps what one connection's calls can pin well below a cache of this size.
- */
+/* Before the cores run: keeps what one address can pin to a quarter of a cache of this size. */
 void rpc_fit_cache(uint64_t cache_bytes);
 /*
  * While the cores run: removes the listeners, closes every connection, and calls `stopped` on the

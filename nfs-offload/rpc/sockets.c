@@ -40,18 +40,18 @@ static void adopt(struct task *task)
 	free(handover);
 }
 
-/* Half of the descriptors are left for files. */
-static bool has_room_for_connection(void)
+unsigned int tcp_links_max(void)
 {
-	struct rlimit limit;
+	struct rlimit limit = { 0 };
 
-	return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-	       tcp_link_count < MIN(limit.rlim_cur / 2, TCP_LINKS_MAX);
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return MIN(limit.rlim_cur / 2, TCP_LINKS_MAX);
 }
 
 static void accepted(struct listener *listener, int fd)
 {
-	struct handover *handover = has_room_for_connection() ? malloc(sizeof(*handover)) : NULL;
+	struct handover *handover =
+		tcp_link_count < tcp_links_max() ? malloc(sizeof(*handover)) : NULL;
 
 	if (!handover) {
 		count(&rpc_tcp_refused);

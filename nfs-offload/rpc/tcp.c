@@ -31,6 +31,8 @@ enum {
 	BULK_READ_AHEAD = 512,
 	/* For one connection in one turn. */
 	READS_MAX = 4,
+	/* What a peer that we wait for must move in STALL_LIMIT, unless it finishes a message. */
+	PROGRESS_MIN = 64 * 1024,
 };
 
 /* What the stream delivers next. */
@@ -76,7 +78,8 @@ struct tcp_link {
 	bool socket_full;
 
 	struct timer stall;
-	bool moved;
+	/* Of PROGRESS_MIN, in each direction. */
+	size_t input_owed, output_owed;
 };
 
 atomic_uint tcp_link_count;
@@ -150,8 +153,25 @@ static enum progress begin_fragment(struct tcp_link *tcp)
 static bool is_saturated(const struct link *link, size_t output_bytes)
 {
 	return *link->programs &&
-	       (link->calls >= CALLS_MAX || link->spent >= link_budget ||
+	       (link->calls >= CALLS_MAX ||
 		output_bytes + link->heap_bytes >= MIN(link_budget, HELD_BYTES_MAX));
+}
+
+static enum progress begin_record(struct tcp_link *tcp, uint32_t mark)
+{
+	struct link *link = &tcp->link;
+	uint32_t length = mark & LAST_FRAGMENT ? mark & ~LAST_FRAGMENT : RPC_MESSAGE_MAX;
+	uint32_t cost = CALL_COST_MIN + MIN(length, RPC_MESSAGE_MAX);
+
+	if (!budget_link_allows(link, cost) || !budget_host_allows(link, cost))
+		return BLOCKED;
+	tcp->call = call_create(link);
+	if (!tcp->call)
+		return give_up(tcp, "no memory for its call");
+	call_charge(tcp->call, cost);
+	link->unanswered++;
+	tcp->call->results_limit = RPC_MESSAGE_MAX - RPC_REPLY_HEADER_BYTES;
+	return ADVANCED;
 }
 
 static enum progress take_mark(struct tcp_link *tcp)
@@ -164,17 +184,12 @@ static enum progress take_mark(struct tcp_link *tcp)
 	if (buffered(tcp) < MARK_BYTES)
 		return NEEDS_BYTES;
 	mark = load_be32(tcp->input + tcp->start);
+	if (first && begin_record(tcp, mark) == BLOCKED)
+		return BLOCKED;
 	tcp->start += MARK_BYTES;
 	tcp->last_fragment = mark & LAST_FRAGMENT;
 	tcp->fragment_left = mark & ~LAST_FRAGMENT;
 	tcp->bulk = tcp->fragment_left >= BULK_BYTES;
-	if (first) {
-		tcp->call = call_create(&tcp->link);
-		if (!tcp->call)
-			return give_up(tcp, "no memory for its call");
-		tcp->link.unanswered++;
-		tcp->call->results_limit = RPC_MESSAGE_MAX - RPC_REPLY_HEADER_BYTES;
-	}
 	if (!range_fits(tcp->call->message_length, tcp->fragment_left, RPC_MESSAGE_MAX))
 		return give_up(tcp, "it sent a record of more than 1040 KiB");
 	if (!first || !tcp->last_fragment || tcp->fragment_left <= INLINE_MAX)
@@ -212,6 +227,7 @@ static struct call *end_record(struct tcp_link *tcp)
 
 	tcp->call = NULL;
 	tcp->stage = STAGE_MARK;
+	tcp->input_owed = 0;
 	return call;
 }
 
@@ -239,7 +255,7 @@ static enum progress step(struct tcp_link *tcp)
 		consume(tcp, MIN(buffered(tcp), tcp->fragment_left));
 		if (tcp->fragment_left)
 			return NEEDS_BYTES;
-		tcp->stage = STAGE_MARK;
+		end_record(tcp);
 		return ADVANCED;
 	default:
 		break;
@@ -307,7 +323,7 @@ static bool read_socket(struct tcp_link *tcp)
 	tcp->target = buffer_after(tcp->target, (uint32_t)placed);
 	tcp->fragment_left -= (uint32_t)placed;
 	tcp->end += (uint32_t)((size_t)length - placed);
-	tcp->moved = true;
+	tcp->input_owed -= MIN(tcp->input_owed, (size_t)length);
 	return (size_t)length == wanted;
 }
 
@@ -324,6 +340,7 @@ static void retire_output(struct tcp_link *tcp, size_t length)
 		}
 		length -= call->wr.local.length;
 		STAILQ_REMOVE_HEAD(&tcp->output, queue);
+		tcp->output_owed = 0;
 		call_free(call);
 	}
 }
@@ -345,7 +362,7 @@ static void write_socket(struct tcp_link *tcp)
 	length = sendmsg(tcp->watch.fd, &message, MSG_NOSIGNAL);
 	tcp->socket_full = length < (ssize_t)offered;
 	if (length > 0) {
-		tcp->moved = true;
+		tcp->output_owed -= MIN(tcp->output_owed, (size_t)length);
 		retire_output(tcp, (size_t)length);
 	} else if (errno != EAGAIN) {
 		link_close(&tcp->link, NULL);
@@ -378,21 +395,24 @@ static void tear_down(struct tcp_link *tcp)
 	link_ended(&tcp->link);
 }
 
-static bool waits_for_peer(const struct tcp_link *tcp)
+static bool awaits_input(const struct tcp_link *tcp)
 {
-	return tcp->socket_full || (tcp->progress == NEEDS_BYTES && (tcp->call || tcp->input));
+	return tcp->progress == NEEDS_BYTES &&
+	       (tcp->call || tcp->input || tcp->stage == STAGE_SKIP);
 }
 
 static void check_stall(struct timer *timer)
 {
 	struct tcp_link *tcp = container_of(timer, struct tcp_link, stall);
 
-	if (!waits_for_peer(tcp))
-		return;
-	if (!tcp->moved)
+	if (tcp->input_owed || tcp->output_owed) {
 		link_close(&tcp->link, "it stalled in the middle of a message");
-	tcp->moved = false;
-	timer_arm(timer, STALL_LIMIT, check_stall);
+		return;
+	}
+	tcp->input_owed = awaits_input(tcp) ? PROGRESS_MIN : 0;
+	tcp->output_owed = tcp->socket_full ? PROGRESS_MIN : 0;
+	if (tcp->input_owed || tcp->output_owed)
+		timer_arm(timer, STALL_LIMIT, check_stall);
 }
 
 static void prepare_to_wait(struct tcp_link *tcp)
@@ -405,10 +425,10 @@ static void prepare_to_wait(struct tcp_link *tcp)
 	if (events != tcp->events && core_watch(&tcp->watch, events))
 		link_close(&tcp->link, "its socket cannot be watched");
 	tcp->events = events;
-	if (waits_for_peer(tcp) && !timer_armed(&tcp->stall)) {
-		tcp->moved = false;
-		timer_arm(&tcp->stall, STALL_LIMIT, check_stall);
-	}
+	if (!awaits_input(tcp))
+		tcp->input_owed = 0;
+	if ((awaits_input(tcp) || tcp->socket_full) && !timer_armed(&tcp->stall))
+		check_stall(&tcp->stall);
 }
 
 static bool can_write(const struct tcp_link *tcp)
@@ -508,6 +528,11 @@ static void tcp_discard(struct call *call)
 	schedule(tcp);
 }
 
+static void tcp_resume(struct link *link)
+{
+	work(tcp_of(link), false);
+}
+
 static void tcp_close(struct link *link)
 {
 	schedule(tcp_of(link));
@@ -521,6 +546,7 @@ struct link *tcp_link_create(int fd, const struct rpc_program *const *programs)
 		.request = tcp_request,
 		.fetch = tcp_fetch,
 		.discard = tcp_discard,
+		.resume = tcp_resume,
 		.close = tcp_close,
 	};
 	struct tcp_link *tcp = link_create(sizeof(*tcp), &transport, programs);
@@ -536,6 +562,8 @@ struct link *tcp_link_create(int fd, const struct rpc_program *const *programs)
 	socket_name(fd, &tcp->link.public);
 	tcp->watch = (struct watch){ .fd = fd, .ready = ready };
 	STAILQ_INIT(&tcp->output);
+	if (programs && !budget_join(&tcp->link, MIN(tcp_links_max() / 2, HOST_LINKS_MAX)))
+		link_close(&tcp->link, NULL);
 	schedule(tcp);
 	return &tcp->link;
 }

@@ -33,4 +33,7 @@ int socket_connect(enum rpc_transport transport, const struct in6_addr *local,
 /* Fills in the addresses of the link that owns `fd`. */
 void socket_name(int fd, struct rpc_connection *connection);
 
+/* Half of the descriptors are left for files. */
+unsigned int tcp_links_max(void);
+
 extern atomic_uint tcp_link_count;

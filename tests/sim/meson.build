@@ -27,7 +27,7 @@ endforeach
 test('system', executable('test_system', 'test_system.c', dependencies: sim_server,
   link_args: wrapped), suite: 'sim', timeout: 300)
 
-# The client that outruns the disk is left out: its bound is not met (docs/reliability.md).
 test_overload = executable('test_overload', 'test_overload.c', dependencies: sim_server)
+test('slow_disk', test_overload, args: '*disk', suite: 'sim', timeout: 300)
 test('flood', test_overload, args: '*flood*', suite: 'sim', timeout: 300)
 test('stalls', test_overload, args: '*never*', suite: 'sim', timeout: 300)

@@ -8,7 +8,7 @@
 #include "nfs-offload/cache/cache.h"
 #include "nfs-offload/cache/disk.h"
 #include "nfs-offload/common.h"
-#include "nfs-offload/rpc/link.h"
+#include "nfs-offload/rpc/budget.h"
 #include "nfs-offload/v3/protocol.h"
 #include "roce/cm/message.h"
 #include "tests/sim/nfs_client.h"
@@ -24,12 +24,15 @@ enum {
 	DEPTH = 8,
 	OPERATIONS = 400,
 	SLOWDOWN_MAX = 4,
+	/* Their budgets together exceed the cache. */
+	CROWD = 12,
 };
 
 enum { MAD_BODY = 24, REQUEST_ACK_TIMEOUT = 95 };
 
 static struct nfs_client good, greedy;
-static struct raw_peer bad;
+static struct raw_peer crowd[CROWD];
+static unsigned int crowd_size;
 static struct fs_handle large_file;
 static struct {
 	unsigned int started, finished;
@@ -104,6 +107,7 @@ static int set_up(void **state __rte_unused)
 	connect_client(&good);
 	progress.time_alone = time_the_good_client();
 	network_set_calling_port(BAD_PORT);
+	crowd_size = 0;
 	return 0;
 }
 
@@ -126,51 +130,60 @@ static size_t calls_held(void)
 }
 
 /* A mebibyte each, through a chunk. */
-static void use_every_credit(uint32_t procedure)
+static void use_every_credit(struct raw_peer *bad, uint32_t procedure)
 {
-	for (uint32_t xid = 0; xid < RPC_CREDITS; xid++) {
+	for (uint32_t credit = 0; credit < RPC_CREDITS; credit++) {
 		uint8_t bytes[256];
 		struct xdr_out out = xdr_out_of(bytes, sizeof(bytes));
+		uint32_t xid = (bad - crowd) * RPC_CREDITS + credit;
 		uint32_t position = 64 + large_file.length;
 
 		PUT(&out, xid, 1, RPC_CREDITS, 0);
 		if (procedure == NFS3_WRITE)
-			PUT(&out, 1, position, bad.region.key, MIB, 0, 0, 0, 0, 0);
+			PUT(&out, 1, position, bad->region.key, MIB, 0, 0, 0, 0, 0);
 		else
-			PUT(&out, 0, 1, 1, bad.region.key, MIB, 0, 0, 0, 0);
+			PUT(&out, 0, 1, 1, bad->region.key, MIB, 0, 0, 0, 0);
 		PUT(&out, xid, 0, 2, NFS_PROGRAM, NFS3_VERSION, procedure, 0, 0, 0, 0);
 		xdr_put_opaque(&out, large_file.bytes, large_file.length);
 		PUT(&out, 0, xid % FILE_MIB * MIB, MIB);
 		if (procedure == NFS3_WRITE)
 			PUT(&out, 0, MIB);
-		raw_peer_send(&bad, bytes, xdr_position(&out));
+		raw_peer_send(bad, bytes, xdr_position(&out));
 	}
 }
 
-static void connect_bad_peer(bool deaf)
+static void add_bad_peers(unsigned int how_many, bool deaf, uint32_t procedure)
 {
 	static uint8_t memory[MIB];
 
-	bad = (struct raw_peer){ .memory = buffer_of_bytes(memory, sizeof(memory)), .deaf = deaf };
-	raw_peer_connect(&bad, false);
+	for (; crowd_size < how_many; crowd_size++) {
+		struct raw_peer *bad = &crowd[crowd_size];
+
+		*bad = (struct raw_peer){ .memory = buffer_of_bytes(memory, MIB), .deaf = deaf };
+		raw_peer_connect(bad, false);
+		use_every_credit(bad, procedure);
+	}
 }
 
 static void expect_a_fair_share_and_then_its_end(void)
 {
+	unsigned int connections = MAX(crowd_size, 1);
+
 	network_run_for(20 * MILLISECOND);
 	expect_a_fair_share();
-	assert_in_range(calls_held(), 1, RPC_CREDITS + 2 * DEPTH);
-	for (unsigned int seconds = 0; !bad.ended || calls_held(); seconds++) {
-		assert_in_range(seconds, 0, 65);
+	assert_in_range(calls_held(), 1, connections * RPC_CREDITS + 2 * DEPTH);
+	for (unsigned int seconds = 0; calls_held(); seconds++) {
+		assert_in_range(seconds, 0, 65 * connections);
 		network_skip(SECOND);
 		network_run_for(200 * MICROSECOND);
 	}
+	for (unsigned int i = 0; i < crowd_size; i++)
+		assert_true(network_run_until(crowd[i].ended, SECOND));
 }
 
 static void a_client_that_never_takes_its_replies(void **state __rte_unused)
 {
-	connect_bad_peer(true);
-	use_every_credit(NFS3_READ);
+	add_bad_peers(1, true, NFS3_READ);
 	expect_a_fair_share_and_then_its_end();
 }
 
@@ -193,16 +206,21 @@ static bool withhold_responses(struct network_frame *frame)
 static void a_client_that_never_acknowledges(void **state __rte_unused)
 {
 	network_faults.filter = withhold_responses;
-	connect_bad_peer(false);
-	use_every_credit(NFS3_READ);
+	add_bad_peers(1, false, NFS3_READ);
 	expect_a_fair_share_and_then_its_end();
 }
 
 static void a_client_that_never_gives_up_its_data(void **state __rte_unused)
 {
 	network_faults.filter = withhold_responses;
-	connect_bad_peer(false);
-	use_every_credit(NFS3_WRITE);
+	add_bad_peers(1, false, NFS3_WRITE);
+	expect_a_fair_share_and_then_its_end();
+}
+
+static void a_host_whose_many_connections_never_give_up_their_data(void **state __rte_unused)
+{
+	network_faults.filter = withhold_responses;
+	add_bad_peers(CROWD, false, NFS3_WRITE);
 	expect_a_fair_share_and_then_its_end();
 }
 
@@ -221,7 +239,6 @@ static void a_tcp_client_that_never_reads(void **state __rte_unused)
 		assert_int_equal(write(socket, bytes, xdr_position(&out)), xdr_position(&out));
 	}
 	server_settle();
-	bad.ended = true;
 	expect_a_fair_share_and_then_its_end();
 	close(socket);
 }
@@ -326,16 +343,44 @@ static void a_flood_of_connection_requests(void **state __rte_unused)
 	assert_true(network_run_until(connections_held() == 2, 30 * SECOND));
 }
 
+static unsigned int dials_refused, dials_accepted;
+
+static void count_dial(struct rpc_dial *dial __rte_unused, struct rpc_connection *connection,
+		       const char *reason __rte_unused)
+{
+	++*(connection ? &dials_accepted : &dials_refused);
+}
+
+static void a_flood_of_connections(void **state __rte_unused)
+{
+	static struct rpc_dial dial = { .done = count_dial };
+	const struct endpoint server = { network_address(0, false), NFS_RDMA_PORT };
+	struct nfs_client newcomer = { .data_bytes = BLOCK, .port = GOOD_PORT };
+
+	for (unsigned int dials = 1; dials <= HOST_LINKS_MAX + 64; dials++) {
+		assert_int_equal(rpc_dial(RPC_RDMA, &server, poll_core(0), &dial), 0);
+		if (dials % 64 == 0)
+			assert_true(
+				network_run_until(dials_accepted + dials_refused == dials, SECOND));
+	}
+	assert_int_equal(dials_accepted, HOST_LINKS_MAX);
+	expect_a_fair_share();
+	connect_client(&newcomer);
+	nfs_client_close(&newcomer);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(int count, char **arguments)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_flood_of_connection_requests),
+		TEST(a_flood_of_connections),
 		TEST(a_client_that_writes_faster_than_the_disk),
 		TEST(a_client_that_never_takes_its_replies),
 		TEST(a_client_that_never_acknowledges),
 		TEST(a_client_that_never_gives_up_its_data),
+		TEST(a_host_whose_many_connections_never_give_up_their_data),
 		TEST(a_tcp_client_that_never_reads),
 	};
 

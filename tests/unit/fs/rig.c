@@ -212,8 +212,10 @@ int write_bytes(const struct fs_handle *file, uint64_t offset, const void *bytes
 		enum fs_stability stability)
 {
 	struct page *pages[FS_IO_PAGES_MAX];
+	int status = finish(fs_prepare_write(call, file, offset, length, pages));
 
-	assert_ok(finish(fs_take_pages(call, offset, length, pages)));
+	if (status)
+		return status;
 	copy_into_pages(pages, offset, bytes, length);
 	return finish(fs_write(call, file, offset, length, pages, stability));
 }

@@ -46,6 +46,20 @@ static void no_altered_handle_is_accepted(void **state __rte_unused)
 	}
 }
 
+static void a_stranger_gets_no_pages_for_a_write(void **state __rte_unused)
+{
+	struct fs_handle file = make_file("f"), forged = file;
+	struct page *page;
+
+	assert_ok(write_text(&file, 0, "ours"));
+	forged.bytes[file.length - 1] ^= 1;
+	assert_status(finish(fs_prepare_write(call, &forged, 0, 1, &page)), -ESTALE);
+	rig_restart("data " CLIENT "(rw,no_root_squash)");
+	assert_ok(write_text(&file, 0, "ours"));
+	ip_parse("198.18.0.3", &call->client);
+	assert_status(finish(fs_prepare_write(call, &file, 0, 1, &page)), -EACCES);
+}
+
 static void handles_go_stale_with_their_file_export_or_key(void **state __rte_unused)
 {
 	struct fs_handle kept = make_file("kept"), deleted = make_file("deleted");
@@ -313,6 +327,7 @@ int test_access(void)
 {
 	const struct CMUnitTest tests[] = {
 		ON_DISK(no_altered_handle_is_accepted),
+		ON_DISK(a_stranger_gets_no_pages_for_a_write),
 		ON_BOTH(handles_go_stale_with_their_file_export_or_key),
 		ON_BOTH(no_name_leads_out_of_the_export),
 		ON_DISK(a_symlink_swapped_in_during_a_lookup_is_not_followed),

@@ -19,7 +19,7 @@ static void hits_finish_at_once_and_hand_out_the_written_page(void **state __rte
 	struct page *written, *read;
 
 	assert_ok(write_bytes(&file, 0, pattern, PAGE_BYTES, FS_UNSTABLE));
-	assert_ok(fs_take_pages(call, 0, PAGE_BYTES, &written));
+	assert_ok(fs_prepare_write(call, &file, 0, PAGE_BYTES, &written));
 	assert_ok(fs_write(call, &file, 0, PAGE_BYTES, &written, FS_UNSTABLE));
 	assert_ok(fs_read(call, &file, 0, PAGE_BYTES, &read));
 	assert_ptr_equal(read, written);
@@ -302,7 +302,7 @@ static void read_and_write_late(void)
 	request_init(&late_read);
 	request_init(&late_write);
 	assert_status(fs_read(&late_read.call, &meddled_file, 0, 12, &late_read_page), FS_PENDING);
-	assert_ok(fs_take_pages(&late_write.call, 2, 4, &late_write_page));
+	assert_ok(fs_prepare_write(&late_write.call, &meddled_file, 2, 4, &late_write_page));
 	copy_into_pages(&late_write_page, 2, "late", 4);
 	assert_status(
 		fs_write(&late_write.call, &meddled_file, 2, 4, &late_write_page, FS_UNSTABLE),
@@ -396,11 +396,12 @@ static void a_damaged_page_is_never_served_or_stored(void **state __rte_unused)
 static void a_cache_that_is_all_in_use_delays_and_then_defers(void **state __rte_unused)
 {
 	static struct page *held[3][FS_IO_PAGES_MAX], *wanted[FS_IO_PAGES_MAX];
+	struct fs_handle file = make_file("f");
 
 	for (size_t i = 0; i < RTE_DIM(held); i++)
-		assert_ok(fs_take_pages(call, 1, FS_IO_MAX, held[i]));
-	assert_status(finish(fs_take_pages(call, 1, FS_IO_MAX, wanted)), -EAGAIN);
-	assert_status(fs_take_pages(call, 1, FS_IO_MAX, wanted), FS_PENDING);
+		assert_ok(fs_prepare_write(call, &file, 1, FS_IO_MAX, held[i]));
+	assert_status(finish(fs_prepare_write(call, &file, 1, FS_IO_MAX, wanted)), -EAGAIN);
+	assert_status(fs_prepare_write(call, &file, 1, FS_IO_MAX, wanted), FS_PENDING);
 	rig_pass_time(SECOND);
 	for (size_t i = 0; i < RTE_DIM(held); i++)
 		pages_put(held[i], FS_IO_PAGES_MAX);

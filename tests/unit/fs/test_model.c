@@ -69,7 +69,8 @@ static int start(struct client *client)
 	case READ:
 		return fs_read(its, &file->handle, client->offset, client->length, client->pages);
 	case TAKE:
-		return fs_take_pages(its, client->offset, client->length, client->pages);
+		return fs_prepare_write(its, &file->handle, client->offset, client->length,
+					client->pages);
 	case TRUNCATE:
 		client->set = (struct fs_set){ FS_SET_SIZE, .size = client->offset };
 		file->size = client->offset;

@@ -48,7 +48,7 @@ static void write_and_check(struct writer *writer, unsigned int stripe, unsigned
 	uint64_t offset = (uint64_t)stripe * STRIPE;
 	struct page *pages[2];
 
-	if (wait_for(writer, fs_take_pages(its, offset, STRIPE, pages)))
+	if (wait_for(writer, fs_prepare_write(its, &file, offset, STRIPE, pages)))
 		return;
 	copy_into_pages(pages, offset, memset(writer->bytes, byte_of(stripe, round), STRIPE),
 			STRIPE);

@@ -237,7 +237,7 @@ static void calls_wait_for_their_connections_budget(void **state)
 	struct span *chunk = SPAN(SOURCE, RPC_PAYLOAD_MAX);
 
 	(void)state;
-	rpc_fit_cache(20 * MIB);
+	rpc_fit_cache(44 * MIB);
 	program.holding = true;
 	put_call(body, ++xid, PROC_NULL);
 	for (unsigned int i = 0; i < 12; i++)

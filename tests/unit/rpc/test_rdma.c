@@ -149,9 +149,9 @@ static void a_peer_that_takes_no_reply_pins_little_and_not_for_long(void **state
 		peer_send(peer, xid, (struct lists){ .writes = { SPAN(0, RPC_PAYLOAD_MAX) } });
 	}
 	let_pass(SECOND);
-	assert_int_equal(program.runs, 16);
+	assert_int_equal(program.runs, 15);
 	let_pass(60 * SECOND);
-	assert_int_equal(program.runs, 16);
+	assert_int_equal(program.runs, 15);
 	assert_int_equal(counted("rpc_connections_dropped"), 1);
 	assert_null(peer->connection);
 }

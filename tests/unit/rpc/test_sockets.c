@@ -1,6 +1,7 @@
 /* RPC over TCP and UDP, the RPC header, and outgoing calls. */
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "dataplane/ethdev.h"
@@ -285,13 +286,114 @@ static void data_that_is_still_being_read_counts_too(void **state)
 	int fd = connect_to(SOCK_STREAM);
 
 	(void)state;
-	rpc_fit_cache(20 * MIB - 4096);
+	rpc_fit_cache(40 * MIB);
 	program.holding = true;
 	ask_for_much(fd);
 	assert_int_equal(program.held_count, 5);
 	program_release();
 	for (uint32_t xid = 0; xid < 40; xid++)
 		receive_results(fd, xid);
+	close(fd);
+}
+
+static void the_connections_of_one_address_share_a_budget(void **state)
+{
+	int fds[12];
+
+	(void)state;
+	rpc_fit_cache(20 * MIB);
+	program.holding = true;
+	for (size_t i = 0; i < RTE_DIM(fds); i++) {
+		fds[i] = connect_to(SOCK_STREAM);
+		RECORD(put_fetch(&stream, 1, PROC_FETCH, RPC_PAYLOAD_MAX));
+		send_stream(fds[i], SIZE_MAX);
+	}
+	assert_int_equal(program.held_count, 5);
+	/* One that gives up while it waits leaves the others their turns. */
+	setsockopt(fds[6], SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
+	close(fds[6]);
+	settle();
+	program_release();
+	for (size_t i = 0; i < RTE_DIM(fds); i++) {
+		if (i == 6)
+			continue;
+		receive_results(fds[i], 1);
+		close(fds[i]);
+	}
+}
+
+static int connect_and_call(void)
+{
+	int fd = connect_to(SOCK_STREAM);
+
+	RECORD(put_call(&stream, 1, PROC_NULL));
+	send_stream(fd, SIZE_MAX);
+	return fd;
+}
+
+static void one_address_gets_half_of_the_connections(void **state)
+{
+	enum { OPEN_FILES = 256 };
+	int fds[OPEN_FILES / 4];
+	struct rlimit limit;
+
+	(void)state;
+	getrlimit(RLIMIT_NOFILE, &limit);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ OPEN_FILES, limit.rlim_max });
+	for (size_t i = 0; i < RTE_DIM(fds); i++)
+		receive_results(fds[i] = connect_and_call(), 1);
+	expect_closed(connect_and_call());
+	assert_int_equal(counted("rpc_host_refusals"), 1);
+	close(fds[0]);
+	settle();
+	receive_results(fds[0] = connect_and_call(), 1);
+	for (size_t i = 0; i < RTE_DIM(fds); i++)
+		close(fds[i]);
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/* Sends a payload in pieces, one every ten seconds. Returns whether the server stayed. */
+static bool trickle(size_t piece)
+{
+	int fd = connect_to(SOCK_STREAM);
+	size_t length;
+
+	RECORD(put_store(&stream, piece, 300000));
+	length = xdr_position(&stream);
+	for (size_t done = 0, rounds = 0; done < length && !counted("rpc_connections_dropped");
+	     rounds++) {
+		size_t part = MIN(rounds ? piece : 5000, length - done);
+
+		assert_in_range(rounds, 0, 12);
+		assert_int_equal(send(fd, outgoing + done, part, MSG_NOSIGNAL), part);
+		done += part;
+		let_pass(10 * SECOND);
+	}
+	close(fd);
+	return !counted("rpc_connections_dropped");
+}
+
+static void a_slow_peer_stays_and_a_trickling_one_does_not(void **state)
+{
+	(void)state;
+	assert_true(trickle(40000));
+	expect_stored(300000);
+	assert_false(trickle(100));
+	assert_int_equal(program.lost_payloads, 1);
+}
+
+static void sending_calls_does_not_excuse_taking_no_replies(void **state)
+{
+	int fd = connect_to(SOCK_STREAM);
+
+	(void)state;
+	setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 4096 }, sizeof(int));
+	while (!program.closes) {
+		assert_in_range(program.runs, 0, 20);
+		RECORD(put_fetch(&stream, 1, PROC_FETCH, RPC_PAYLOAD_MAX / 4));
+		send_stream(fd, SIZE_MAX);
+		let_pass(20 * SECOND);
+	}
 	close(fd);
 }
 
@@ -534,6 +636,10 @@ int main(void)
 		WORLD_TEST(calls_in_progress_are_bounded),
 		WORLD_TEST(a_peer_that_does_not_read_pins_little_and_not_for_long),
 		WORLD_TEST(data_that_is_still_being_read_counts_too),
+		WORLD_TEST(the_connections_of_one_address_share_a_budget),
+		WORLD_TEST(one_address_gets_half_of_the_connections),
+		WORLD_TEST(a_slow_peer_stays_and_a_trickling_one_does_not),
+		WORLD_TEST(sending_calls_does_not_excuse_taking_no_replies),
 		WORLD_TEST(half_a_payload_is_reported_lost),
 		WORLD_TEST(what_is_not_rpc_ends_the_connection),
 		WORLD_TEST(each_fault_in_the_header_has_its_reply),

@@ -3,25 +3,27 @@
 import contextlib
 import json
 import subprocess
+from functools import partial
 from typing import Iterator
 
 from lab.network import Network
 from lab.process import wait_until
-from nfs_rows import LARGE
-from nfs_servers import PinnedRnicd, rnicd
-from rows import CLIENT_CPU, SERVER_CPU, Plan, Row, pinned
+from nfs_servers import GIGABITS, LARGE, PinnedRnicd, load, rnicd
+from rows import CLIENT_CPU, SERVER_CPU, Comparison, Plan, Round, Row, pinned
 
 GOAL = 0.8
 LOADS = {"iwarp-read-1m": LARGE, "iwarp-write-1m": f"{LARGE} --read 0"}
 
 
-def nfs_gigabits(network: Network, plan: Plan, options: str) -> float:
-    with rnicd(network, "veth", 512) as target:
-        return target.load(plan, options).gigabits
+@contextlib.contextmanager
+def iperf(plan: Plan) -> Iterator[Round]:
+    def gigabits() -> float:
+        seconds = max(round(plan.seconds), 1)
+        report = client.run(pinned(CLIENT_CPU, ["iperf3", "-Jc", server.ip, "-t", seconds]))
+        return json.loads(report)["end"]["sum_received"]["bits_per_second"] * 1e-9
 
-
-def iperf_gigabits(network: Network, plan: Plan) -> float:
     with contextlib.ExitStack() as stack:
+        network = stack.enter_context(contextlib.closing(Network()))
         server, client = (stack.enter_context(contextlib.closing(PinnedRnicd(network, None)))
                           for _ in range(2))
         server.launch()
@@ -29,18 +31,15 @@ def iperf_gigabits(network: Network, plan: Plan) -> float:
         server.start(pinned(SERVER_CPU, ["iperf3", "-s"]), stdout=subprocess.DEVNULL,
                      stderr=subprocess.DEVNULL)
         wait_until(lambda: server.run("ss -Hltn sport = 5201"), "iperf3 to listen")
-        seconds = max(round(plan.rounds * plan.seconds), 1)
-        report = client.run(pinned(CLIENT_CPU, ["iperf3", "-Jc", server.ip, "-t", seconds]))
-        return json.loads(report)["end"]["sum_received"]["bits_per_second"] * 1e-9
+        yield gigabits
 
 
 def measure(plan: Plan) -> Iterator[Row]:
-    with contextlib.closing(Network()) as network:
-        plain = 0.0
-        for name, options in LOADS.items():
-            if plan.wants(name):
-                ours = nfs_gigabits(network, plan, f"{options} --iwarp")
-                plain = plain or iperf_gigabits(network, plan)
-                yield Row(name, ours, "Gb/s", plain, "iperf3", GOAL)
-                yield Row(f"{name}-nfs", ours, "Gb/s",
-                          nfs_gigabits(network, plan, f"{options} --tcp"), "NFSv3 over TCP", GOAL)
+    stream = partial(iperf, plan)
+    comparisons = []
+    for name, options in LOADS.items():
+        ours, tcp = (load(plan, partial(rnicd, link="veth"), GIGABITS, f"{options} {transport}")
+                     for transport in ("--iwarp", "--tcp"))
+        comparisons += [Comparison(name, GIGABITS.unit, ours, stream, "iperf3", GOAL),
+                        Comparison(f"{name}-nfs", GIGABITS.unit, ours, tcp, "NFSv3 over TCP", GOAL)]
+    return plan.compare(*comparisons)

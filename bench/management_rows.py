@@ -90,4 +90,4 @@ def measure(plan: Plan) -> Iterator[Row]:
         if plan.wants(name):
             with contextlib.closing(Network()) as network:
                 value = how(plan, network)
-            yield Row(name, value, unit, budget, "its budget", 1, lower_is_better=True)
+            yield Row(name, value, unit, budget, "its budget", 1)

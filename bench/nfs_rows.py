@@ -1,115 +1,48 @@
 """NFS, beside NFS-Ganesha. docs/performance.md gives the method."""
 
-import contextlib
-from typing import Callable, Iterator, NamedTuple
+from functools import partial
+from typing import Iterator
 
-from lab.network import Network
-from nfs_servers import Result, Target, ganesha, rnicd
-from rows import Plan, Row
+from nfs_servers import (GIGABITS_PER_CORE, LARGE, LATENCY, RATE_PER_CORE, SMALL, SMALL_CACHE,
+                         ganesha, load, rnicd)
+from rows import Comparison, Plan, Row
 
-
-class Metric(NamedTuple):
-    unit: str
-    of: Callable[[Result], float]
-    lower_is_better: bool = False
-
-
-THROUGHPUT = Metric("Gb/s per core", lambda result: result.gigabits_per_core)
-RATE = Metric("k/s per core", lambda result: result.operations_per_core / 1000)
-LATENCY = Metric("us", lambda result: result.latency, lower_is_better=True)
-
-
-class Side(NamedTuple):
-    """A server with its link and its cache in MiB, and what it adds to rnic-load's options."""
-
-    server: str
-    link: str
-    cache: int = 512
-    options: str = ""
-
-    def __str__(self) -> str:
-        return "NFSv3" if self.server == "rnicd" else f"Ganesha, {self.link}"
-
-
-class Comparison(NamedTuple):
-    name: str
-    metric: Metric
-    options: str
-    ours: Side
-    theirs: Side
-    goal: float | None = None
-
-
-SMALL_CACHE = 64
-MEMIF = Side("rnicd", "memif")
-MEMIF_TIGHT = MEMIF._replace(cache=SMALL_CACHE)
-MEMIF_V41 = MEMIF._replace(options="--vers 4.1")
-GANESHA = Side("ganesha", "loopback")
-GANESHA_VETH = Side("ganesha", "veth")
-
-LARGE = "--block 1M --depth 4"
-SMALL = "--block 4k --depth 64 --random"
-WITHIN_CACHE = {
-    "read-1m": (THROUGHPUT, LARGE),
-    "write-1m": (THROUGHPUT, f"{LARGE} --read 0"),
-    "read-4k": (RATE, SMALL),
-    "write-4k": (RATE, f"{SMALL} --read 0"),
-}
+GANESHA, GANESHA_VETH = "Ganesha, loopback", "Ganesha, veth"
 SUSTAINED = f"--read 0 --size {10 * SMALL_CACHE}M"
+TIGHT = partial(rnicd, cache=SMALL_CACHE)
 
+# With the goals over RoCE and over TCP.
+WITHIN_CACHE = [
+    ("read-1m", GIGABITS_PER_CORE, LARGE, 5, 1),
+    ("write-1m", GIGABITS_PER_CORE, f"{LARGE} --read 0", 5, 1),
+    ("read-4k", RATE_PER_CORE, SMALL, 50, 2),
+    ("write-4k", RATE_PER_CORE, f"{SMALL} --read 0", 40, 2),
+]
 
-def within_cache(prefix: str, ours: Side, theirs: Side,
-                 goals: list[float | None]) -> list[Comparison]:
-    return [Comparison(f"{prefix}-{name}", metric, options, ours, theirs, goal)
-            for (name, (metric, options)), goal in zip(WITHIN_CACHE.items(), goals)]
-
-
-COMPARISONS = [
-    *within_cache("nfs", MEMIF, GANESHA, [5, 5, 50, 40]),
-    *within_cache("nfs41", MEMIF_V41, MEMIF, [0.85] * 4),
-    Comparison("nfs-latency", LATENCY, "--block 4k --depth 1 --random", MEMIF, GANESHA, 15),
-    Comparison("nfs-stat", RATE, "--work stat --depth 64", MEMIF, GANESHA, 2),
-    Comparison("nfs-list", RATE, "--work list --depth 4", MEMIF, GANESHA, 2),
-    Comparison("nfs-create", RATE, "--work create --depth 16", MEMIF, GANESHA, 2),
-    Comparison("nfs-sustained-1m", THROUGHPUT, f"{LARGE} {SUSTAINED}", MEMIF_TIGHT, GANESHA, 2),
-    Comparison("nfs-sustained-4k", RATE, f"{SMALL} {SUSTAINED}", MEMIF_TIGHT, GANESHA, 5),
-    *within_cache("veth", Side("rnicd", "veth"), GANESHA_VETH, [None] * 4),
-    *within_cache("tcp", Side("rnicd", "tcp"), GANESHA_VETH, [1, 1, 2, 2]),
+OTHERS = [
+    ("nfs-latency", rnicd, LATENCY, "--block 4k --depth 1 --random", 15),
+    ("nfs-stat", rnicd, RATE_PER_CORE, "--work stat --depth 64", 2),
+    ("nfs-list", rnicd, RATE_PER_CORE, "--work list --depth 4", 2),
+    ("nfs-create", rnicd, RATE_PER_CORE, "--work create --depth 16", 2),
+    ("nfs-sustained-1m", TIGHT, GIGABITS_PER_CORE, f"{LARGE} {SUSTAINED}", 2),
+    ("nfs-sustained-4k", TIGHT, RATE_PER_CORE, f"{SMALL} {SUSTAINED}", 5),
 ]
 
 
-class Lab(contextlib.ExitStack):
-    """Starts each server when it is first needed, and measures each load once."""
-
-    def __init__(self, plan: Plan) -> None:
-        super().__init__()
-        self._plan = plan
-        self._network = self.enter_context(contextlib.closing(Network()))
-        self._ganeshas: dict[str, Target] = {}
-        self._results: dict[tuple[Side, str], Result] = {}
-
-    @contextlib.contextmanager
-    def _serving(self, side: Side) -> Iterator[Target]:
-        """rnicd starts in a moment, and is not left beside the next server. Ganesha is kept."""
-        if side.server == "rnicd":
-            with rnicd(self._network, side.link, side.cache) as target:
-                yield target
-            return
-        if side.link not in self._ganeshas:
-            self._ganeshas[side.link] = self.enter_context(ganesha(self._network, side.link))
-        yield self._ganeshas[side.link]
-
-    def result(self, side: Side, options: str) -> Result:
-        if (side, options) not in self._results:
-            with self._serving(side) as target:
-                self._results[side, options] = target.load(self._plan, f"{options} {side.options}")
-        return self._results[side, options]
-
-
 def measure(plan: Plan) -> Iterator[Row]:
-    with Lab(plan) as lab:
-        for name, metric, options, ours, theirs, goal in COMPARISONS:
-            if plan.wants(name):
-                value, baseline = (metric.of(lab.result(side, options)) for side in (ours, theirs))
-                yield Row(name, value, metric.unit, baseline, str(theirs), goal,
-                          metric.lower_is_better)
+    for name, metric, options, goal, tcp_goal in WITHIN_CACHE:
+        on = partial(load, plan, metric=metric, options=options)
+        version3, veth_peer = on(rnicd), on(partial(ganesha, link="veth"))
+        yield from plan.compare(
+            Comparison(f"nfs-{name}", metric.unit, version3, on(ganesha), GANESHA, goal),
+            Comparison(f"nfs41-{name}", metric.unit, on(rnicd, options=f"{options} --vers 4.1"),
+                       version3, "NFSv3", 0.85))
+        yield from plan.compare(
+            Comparison(f"tcp-{name}", metric.unit, on(partial(rnicd, link="tcp")), veth_peer,
+                       GANESHA_VETH, tcp_goal),
+            Comparison(f"veth-{name}", metric.unit, on(partial(rnicd, link="veth")), veth_peer,
+                       GANESHA_VETH))
+    for name, server, metric, options, goal in OTHERS:
+        on = partial(load, plan, metric=metric, options=options)
+        yield from plan.compare(
+            Comparison(name, metric.unit, on(server), on(ganesha), GANESHA, goal))

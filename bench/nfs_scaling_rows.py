@@ -3,13 +3,14 @@
 import contextlib
 import json
 import subprocess
+from functools import partial
 from typing import Iterator
 
 from lab.network import Network
 from lab.process import arguments_of
-from nfs_rows import LARGE, SMALL, SMALL_CACHE
-from nfs_servers import engine, rnicd, scratch_folder
-from rows import CLIENT_CPU, SERVER_CPU, Plan, Row, pinned
+from nfs_servers import (GIGABITS, LARGE, RATE, SMALL, SMALL_CACHE, Target, engine, load, rnicd,
+                         scratch_folder)
+from rows import CLIENT_CPU, SERVER_CPU, Comparison, Plan, Round, Row, pinned
 
 DISK = "/var/tmp"
 DISK_FILE_SIZE = f"{10 * SMALL_CACHE}M"
@@ -17,25 +18,14 @@ ONE_PERCENT = "udp dport 4791 numgen random mod 100 == 0"
 DIRECTIONS = {"read": "--read 100", "write": "--read 0"}
 
 
-def two_cores(plan: Plan) -> Row:
-    def rate(cpus: list[int]) -> float:
-        with engine(cpus, cache=512) as target:
-            return target.load(plan, SMALL).operations / 1000
-
-    return Row("two-cores", rate([SERVER_CPU, CLIENT_CPU]), "k/s", rate([SERVER_CPU]),
-               "one such core", 1.8)
+@contextlib.contextmanager
+def lossy_rnicd(network: Network) -> Iterator[Target]:
+    with rnicd(network, "veth") as target, network.dropping(ONE_PERCENT):
+        yield target
 
 
-def loss(plan: Plan, network: Network) -> Row:
-    options = "--block 1M --depth 8 --read 50"
-    with rnicd(network, "veth", cache=512) as target, network.dropping(ONE_PERCENT):
-        lossy = target.load(plan, options).gigabits
-    with rnicd(network, "veth", cache=512) as target:
-        clean = target.load(plan, options).gigabits
-    return Row("loss", lossy, "Gb/s", clean, "the same veth without loss", 0.7)
-
-
-def fio(plan: Plan, direction: str) -> float:
+@contextlib.contextmanager
+def fio(plan: Plan, direction: str) -> Iterator[Round]:
     with scratch_folder(DISK) as folder:
         command = pinned(SERVER_CPU, [
             "fio", "--name=baseline", f"--directory={folder}", f"--size={DISK_FILE_SIZE}",
@@ -47,22 +37,21 @@ def fio(plan: Plan, direction: str) -> float:
             report = json.loads(subprocess.check_output(arguments_of(command)))
             return report["jobs"][0][direction]["bw_bytes"] * 8e-9
 
-        return plan.median(gigabits)
-
-
-def disk(plan: Plan, network: Network, direction: str) -> Row:
-    with rnicd(network, "memif", SMALL_CACHE, DISK) as target:
-        result = target.load(plan, f"{LARGE} {DIRECTIONS[direction]} --size {DISK_FILE_SIZE}")
-    return Row(f"disk-{direction}", result.gigabits, "Gb/s", fio(plan, direction),
-               "fio, direct I/O", 0.9)
+        yield gigabits
 
 
 def measure(plan: Plan) -> Iterator[Row]:
-    with contextlib.closing(Network()) as network:
-        for direction in DIRECTIONS:
-            if plan.wants(f"disk-{direction}"):
-                yield disk(plan, network, direction)
-        if plan.wants("two-cores"):
-            yield two_cores(plan)
-        if plan.wants("loss"):
-            yield loss(plan, network)
+    for direction, mix in DIRECTIONS.items():
+        ours = load(plan, partial(rnicd, cache=SMALL_CACHE, parent=DISK), GIGABITS,
+                    f"{LARGE} {mix} --size {DISK_FILE_SIZE}")
+        yield from plan.compare(Comparison(f"disk-{direction}", GIGABITS.unit, ours,
+                                           partial(fio, plan, direction), "fio, direct I/O", 0.9))
+
+    two = load(plan, lambda _: engine([SERVER_CPU, CLIENT_CPU]), RATE, SMALL)
+    one = load(plan, lambda _: engine([SERVER_CPU]), RATE, SMALL)
+    yield from plan.compare(Comparison("two-cores", RATE.unit, two, one, "one such core", 1.8))
+
+    lossy, clean = (load(plan, server, GIGABITS, "--block 1M --depth 8 --read 50")
+                    for server in (lossy_rnicd, partial(rnicd, link="veth")))
+    yield from plan.compare(
+        Comparison("loss", GIGABITS.unit, lossy, clean, "the same veth without loss", 0.7))

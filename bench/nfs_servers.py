@@ -2,25 +2,20 @@
 
 import contextlib
 import json
-import math
 import os
 import signal
-import statistics
 import subprocess
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Callable, ContextManager, Iterator, NamedTuple
 
-from lab.daemon import OPEN_TO_ALL, Rnicd, af_packet, memif
+from lab.daemon import MEMIF_MTU, OPEN_TO_ALL, Rnicd, af_packet, memif
 from lab.network import BRIDGE_MTU, Host, Namespace, Network
 from lab.process import end, wait_until
-from rows import CLIENT_CPU, SERVER_CPU, Plan, pinned
+from rows import CLIENT_CPU, SERVER_CPU, Plan, Round, Side, pinned
 
 TMPFS = "/dev/shm"
 NO_LINK = "net_null0,no-rx=1"
-# Enough for the largest RoCE frame.
-MEMIF_MTU = 4200
 
 GANESHA_CONFIGURATION = """
 NFS_CORE_PARAM {{ Protocols = 3; Enable_NLM = false; Enable_RQUOTA = false; }}
@@ -39,20 +34,30 @@ until rpcinfo -p 127.0.0.1 >/dev/null 2>&1; do sleep 0.05; done
 exec ganesha.nfsd -F -f "$1" -L "$2" -p /run/ganesha.pid
 """
 
-
-@dataclass(frozen=True)
-class Result:
-    """Medians over the rounds. A rate per core is per second of the server's CPU time."""
-
-    gigabits: float
-    operations: float
-    gigabits_per_core: float
-    operations_per_core: float
-    latency: float
+PROMPT = "Press Enter"
+LARGE = "--block 1M --depth 4"
+SMALL = "--block 4k --depth 64 --random"
+# In MiB.
+CACHE, SMALL_CACHE = 512, 64
 
 
-@dataclass(frozen=True)
-class Target:
+class Metric(NamedTuple):
+    """What is taken from rnic-load's report. "Per core" is per second of the server's CPU time."""
+
+    unit: str
+    of: Callable[[dict[str, Any]], float]
+
+
+GIGABITS = Metric("Gb/s", lambda report: report["gigabits_per_second"])
+RATE = Metric("k/s", lambda report: report["operations_per_second"] / 1000)
+GIGABITS_PER_CORE = Metric("Gb/s per core",
+                           lambda report: report["bytes"] * 8e-9 / report["server_cpu_seconds"])
+RATE_PER_CORE = Metric("k/s per core",
+                       lambda report: report["operations"] / 1000 / report["server_cpu_seconds"])
+LATENCY = Metric("us", lambda report: report["latency_us"]["p50"])
+
+
+class Target(NamedTuple):
     """A running server, and how rnic-load reaches it."""
 
     client: Namespace
@@ -61,19 +66,40 @@ class Target:
     # Of the server, where that is a process of its own.
     pid: int | None = None
 
-    def load(self, plan: Plan, options: str) -> Result:
-        output = self.client.run(
-            [*self.command, "--json", "--rounds", plan.rounds, "--seconds", plan.seconds,
-             *options.split(), self.source], timeout=300 + 2 * plan.rounds * plan.seconds)
-        phases = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-        rounds = [phase for phase in phases if phase["phase"] == "run"]
 
-        def rates(time: str) -> list[float]:
-            return [statistics.median(r[amount] * scale / r.get(time, math.inf) for r in rounds)
-                    for amount, scale in (("bytes", 8e-9), ("operations", 1))]
+Server = Callable[[Network], ContextManager[Target]]
 
-        return Result(*rates("seconds"), *rates("server_cpu_seconds"),
-                      statistics.median(r["latency_us"]["p50"] for r in rounds))
+
+def lines_until_prompt(process: subprocess.Popen) -> list[str]:
+    lines: list[str] = []
+    for line in process.stdout or ():
+        if line.startswith(PROMPT):
+            return lines
+        lines.append(line)
+    raise RuntimeError(f"rnic-load has failed:\n{''.join(lines)}")
+
+
+def load(plan: Plan, server: Server, metric: Metric, options: str) -> Side:
+    """rnic-load against a server that is started for it, on a network of its own."""
+    @contextlib.contextmanager
+    def side() -> Iterator[Round]:
+        def one_round() -> float:
+            print(file=process.stdin, flush=True)
+            [report] = (line for line in lines_until_prompt(process) if line.startswith("{"))
+            return metric.of(json.loads(report))
+
+        with contextlib.closing(Network()) as network, server(network) as target:
+            process = target.client.start(
+                [*target.command, "--json", "--step", "--rounds", plan.rounds + 1,
+                 "--seconds", plan.seconds, *options.split(), target.source],
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            lines_until_prompt(process)
+            yield one_round
+            verdict, _ = process.communicate(timeout=300)
+            if process.returncode:
+                raise RuntimeError(f"rnic-load has failed:\n{verdict}")
+
+    return side
 
 
 def load_command(server_pid: int, arguments: list[Any]) -> list[Any]:
@@ -96,8 +122,9 @@ class PinnedRnicd(Rnicd):
 
 
 @contextlib.contextmanager
-def rnicd(network: Network, link: str, cache: int, parent: str = TMPFS) -> Iterator[Target]:
-    """`link` is memif or veth for RoCE, or tcp for TCP on a veth. `cache` is in MiB."""
+def rnicd(network: Network, link: str = "memif", cache: int = CACHE,
+          parent: str = TMPFS) -> Iterator[Target]:
+    """`link` is memif or veth for RoCE, or tcp for TCP on a veth."""
     with scratch_folder(parent) as folder, contextlib.ExitStack() as stack:
         options = ["--cache", f"{cache}M", "--export", f"{folder} {OPEN_TO_ALL}"]
         mtu = MEMIF_MTU if link == "memif" else BRIDGE_MTU
@@ -120,22 +147,22 @@ def rnicd(network: Network, link: str, cache: int, parent: str = TMPFS) -> Itera
 
 
 @contextlib.contextmanager
-def engine(cpus: list[int], cache: int) -> Iterator[Target]:
+def engine(cpus: list[int]) -> Iterator[Target]:
     """rnic-load serving itself, with a poll core on each CPU. Frames loop back in memory."""
     lcores = ",".join(f"{lcore}@{cpu}" for lcore, cpu in enumerate([cpus[0], *cpus]))
     with scratch_folder() as scratch, contextlib.closing(Namespace()) as host:
         folder = Path(scratch, "export")
         folder.mkdir()
         yield Target(host, ["rnic-load", "--lcores", lcores, "--no-pci", "--no-huge",
-                            "-m", cache + 256, "--no-shconf", "--vdev", NO_LINK, "--",
+                            "-m", CACHE + 256, "--no-shconf", "--vdev", NO_LINK, "--",
                             "--addr", "198.18.0.1/24", "--mtu", MEMIF_MTU, "--vers", "4.1",
-                            "--cache", f"{cache}M", "--state-dir", Path(scratch, "state"),
+                            "--cache", f"{CACHE}M", "--state-dir", Path(scratch, "state"),
                             "--export", f"{folder} {OPEN_TO_ALL}", "--connections", len(cpus)],
                      f"198.18.0.1:{folder}")
 
 
 @contextlib.contextmanager
-def ganesha(network: Network, link: str) -> Iterator[Target]:
+def ganesha(network: Network, link: str = "loopback") -> Iterator[Target]:
     """`link` is loopback, Ganesha's fastest, or veth for the same cabling as rnicd's."""
     with scratch_folder() as scratch, contextlib.ExitStack() as stack:
         server = stack.enter_context(contextlib.closing(Host(network)))

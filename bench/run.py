@@ -15,13 +15,14 @@ from chart import chart
 from rows import Plan, Row, figure
 
 # The table is Markdown, as in docs/performance.md.
-LINE = "| {:<18} | {:>6} | {:>8} | {:<13} | {:>6} | {:>12} | {:<26} |"
+LINE = "| {:<20} | {:>6} | {:>8} | {:<13} | {:>6} | {:>14} | {:>12} | {:<26} |"
 
 
 def describe(row: Row) -> str:
     goal = f"{'missed ' if row.missed else ''}{row.goal:g}x" if row.goal else ""
+    spread = " to ".join(map(figure, row.spread or ()))
     return LINE.format(row.name, figure(row.value), figure(row.baseline), row.unit,
-                       f"{figure(row.ratio)}x", goal, row.against)
+                       f"{figure(row.ratio)}x", spread, goal, row.against)
 
 
 def main() -> None:
@@ -30,7 +31,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them here, as SVG")
     parser.add_argument("--only", action="append", metavar="PATTERN",
                         help="measure only the rows that match, such as 'nfs-read-*'; may repeat")
-    parser.add_argument("--rounds", type=int, default=5, help="each figure is their median (5)")
+    parser.add_argument("--rounds", type=int, default=7, help="each ratio is their median (7)")
     parser.add_argument("--seconds", type=float, default=1, help="how long a round lasts (1)")
     options = parser.parse_args()
     if options.rounds < 1 or not options.seconds > 0:
@@ -39,8 +40,9 @@ def main() -> None:
 
     # Tear the servers down on SIGTERM as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    print(LINE.format("Row", "rnicd", "Baseline", "Unit", "Ratio", "Goal", "The baseline is"))
-    print(LINE.format("-", "-:", "-:", "-", "-:", "-:", "-"))
+    print(LINE.format("Row", "rnicd", "Baseline", "Unit", "Ratio", "Range", "Goal",
+                      "The baseline is"))
+    print(LINE.format("-", "-:", "-:", "-", "-:", "-:", "-:", "-"))
     rows = []
     for group in sorted(Path(__file__).parent.glob("*_rows.py")):
         for row in importlib.import_module(group.stem).measure(plan):

@@ -7,33 +7,27 @@ from typing import Iterator
 
 from lab.network import Network
 from lab.process import ROOT, end
-from nfs_servers import Target, rnicd
-from rows import CLIENT_CPU, Plan, Row, pinned
-
-NAME = "nfs41-many-clients"
-LOAD = "--vers 4.1 --block 4k --depth 64 --random"
+from nfs_servers import RATE_PER_CORE, SMALL, Target, load, rnicd
+from rows import CLIENT_CPU, Comparison, Plan, Row, pinned
 
 
 @contextlib.contextmanager
-def crowd_at(target: Target) -> Iterator[None]:
+def crowded_rnicd(network: Network) -> Iterator[Target]:
     """They connect over TCP from the server's own namespace, since memif has room for one peer."""
-    command = ["nsenter", f"--net=/proc/{target.pid}/ns/net", sys.executable,
-               ROOT / "tests/interop/nfs4_crowd.py", target.source.split(":")[0], 10_000]
-    crowd = subprocess.Popen(map(str, pinned(CLIENT_CPU, command)), stdout=subprocess.PIPE)
-    try:
-        if not (crowd.stdout and crowd.stdout.readline()):
-            raise RuntimeError("the idle clients could not connect")
-        yield
-    finally:
-        end(crowd)
+    with rnicd(network) as target:
+        command = ["nsenter", f"--net=/proc/{target.pid}/ns/net", sys.executable,
+                   ROOT / "tests/interop/nfs4_crowd.py", target.source.split(":")[0], 10_000]
+        crowd = subprocess.Popen(map(str, pinned(CLIENT_CPU, command)), stdout=subprocess.PIPE)
+        try:
+            if not (crowd.stdout and crowd.stdout.readline()):
+                raise RuntimeError("the idle clients could not connect")
+            yield target
+        finally:
+            end(crowd)
 
 
 def measure(plan: Plan) -> Iterator[Row]:
-    if not plan.wants(NAME):
-        return
-    with contextlib.closing(Network()) as network, rnicd(network, "memif", 512) as target:
-        alone = target.load(plan, LOAD)
-        with crowd_at(target):
-            crowded = target.load(plan, LOAD)
-    yield Row(NAME, crowded.operations_per_core / 1000, "k/s per core",
-              alone.operations_per_core / 1000, "the same client alone", 0.9)
+    crowded, alone = (load(plan, server, RATE_PER_CORE, f"{SMALL} --vers 4.1")
+                      for server in (crowded_rnicd, rnicd))
+    return plan.compare(Comparison("nfs41-many-clients", RATE_PER_CORE.unit, crowded, alone,
+                                   "the same client alone", 0.9))

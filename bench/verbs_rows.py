@@ -1,17 +1,16 @@
 """Unmodified perftest on one poll core that serves both ends, beside UCX."""
 
 import contextlib
-import functools
 import itertools
 import re
 import subprocess
 import tempfile
-from typing import Callable, Iterator
+from typing import Iterator
 
 from lab.network import Namespace, Network
 from lab.process import wait_until
 from nfs_servers import PinnedRnicd
-from rows import CLIENT_CPU, SERVER_CPU, Plan, Row, pinned
+from rows import CLIENT_CPU, SERVER_CPU, Comparison, Plan, Row, Side, pinned, plain
 
 LARGE, SMALL, TINY = 65536, 64, 8
 LISTS = "--post_list 32 --cq-mod 32"
@@ -38,8 +37,8 @@ def last_figures(output: str) -> list[float]:
     return [float(word) for word in lines[-1].split()]
 
 
-class Measurer:
-    """Counts are about what fits into a second. Each result is the median of the plan's rounds."""
+class Programs:
+    """Each method gives a side. Its count of iterations is about what fits into a second."""
 
     def __init__(self, daemon: PinnedRnicd, plan: Plan) -> None:
         self.daemon = daemon
@@ -49,66 +48,68 @@ class Measurer:
         """A whole number of lists."""
         return max(round(per_second * self.plan.seconds / 128), 1) * 128
 
-    def perftest(self, command: str, per_second: float, column: int) -> float:
+    def pair(self, server_cpu: int, command: str, options: str, column: int, scale: float) -> Side:
+        def measure() -> float:
+            if not self.daemon.process:
+                self.daemon.launch()
+            return scale * last_figures(run_pair(self.daemon, server_cpu, command, options))[column]
+
+        return plain(measure)
+
+    def perftest(self, command: str, per_second: float, column: int) -> Side:
         # The server of a one-sided test sleeps, so it can share the client's CPU.
-        command = f"rnic run {command} -F -n {self.iterations(per_second)}"
-        return self.plan.median(
-            lambda: last_figures(run_pair(self.daemon, CLIENT_CPU, command, ""))[column])
+        return self.pair(CLIENT_CPU, f"rnic run {command} -F -n {self.iterations(per_second)}", "",
+                         column, 1)
 
-    @functools.cache
-    def gigabits(self, verb: str, size: int = LARGE, options: str = "") -> float:
+    def gigabits(self, verb: str, size: int = LARGE, options: str = "") -> Side:
         return self.perftest(f"ib_{verb}_bw -s {size} --noPeak --report_gbits {options}",
-                             30e3 if options else 200e3, 3)
+                             15e3 if options else 150e3, 3)
 
-    @functools.cache
-    def messages(self, qps: int = 1, options: str = "") -> float:
+    def messages(self, qps: int = 1, options: str = "") -> Side:
         return self.perftest(f"ib_write_bw -s {SMALL} -q {qps} --noPeak {LISTS} {options}",
-                             (1e6 if options else 10e6) / qps, 4)
+                             (300e3 if options else 6e6) / qps, 4)
 
-    @functools.cache
-    def latency(self, options: str = "") -> float:
-        return self.perftest(f"ib_read_lat -s {TINY} {options}", 20e3 if options else 200e3, 4)
+    def latency(self, options: str = "") -> Side:
+        return self.perftest(f"ib_read_lat -s {TINY} {options}", 10e3 if options else 200e3, 4)
 
-    @functools.cache
-    def ucx(self, transport: str, test: str, size: int, per_second: float, column: int) -> float:
-        command = f"env UCX_TLS={transport} UCX_NET_DEVICES=lo ucx_perftest"
+    def ucx(self, transport: str, test: str, per_second: float, column: int, scale: float) -> Side:
         count = self.iterations(per_second)
-        options = f"-t {test} -s {size} -n {count} -w {count // 10}"
-        return self.plan.median(
-            lambda: last_figures(run_pair(self.daemon, SERVER_CPU, command, options))[column])
+        return self.pair(SERVER_CPU, f"env UCX_TLS={transport} UCX_NET_DEVICES=lo ucx_perftest",
+                         f"{test} -n {count} -w {count // 10}", column, scale)
 
-    def ucx_gigabits(self, transport: str) -> float:
-        return self.ucx(transport, "tag_bw", LARGE, 50e3, -1) * LARGE * 8e-9
+    def ucx_gigabits(self, transport: str) -> Side:
+        return self.ucx(transport, f"-t tag_bw -s {LARGE}", 30e3, -1, LARGE * 8e-9)
 
-    def ucx_messages(self, transport: str) -> float:
-        return self.ucx(transport, "tag_bw", SMALL, 300e3 if transport == TCP else 10e6, -1) * 1e-6
+    def ucx_messages(self, transport: str) -> Side:
+        return self.ucx(transport, f"-t tag_bw -s {SMALL}", 150e3 if transport == TCP else 10e6,
+                        -1, 1e-6)
 
-    def ucx_round_trip(self, transport: str) -> float:
-        return 2 * self.ucx(transport, "tag_lat", TINY, 100e3, 1)
+    def ucx_round_trip(self, transport: str) -> Side:
+        return self.ucx(transport, f"-t tag_lat -s {TINY}", 50e3, 1, 2)
 
 
-def rows_of(m: Measurer, foreign: str) -> dict[str, Callable[[], tuple]]:
-    """
-    The fields of each row. `foreign` makes perftest use a shared file mapping, which is
-    never adopted.
-    """
+def rows_of(plan: Plan, run: Programs, foreign: str) -> Iterator[Row]:
+    """`foreign` makes perftest use a shared file mapping, which is never adopted."""
     tcp, shared, adopted = "UCX over TCP", "UCX over shared memory", "adopted memory"
-    return {
-        "write-bw": lambda: (m.gigabits("write"), "Gb/s", m.ucx_gigabits(TCP), tcp, 5),
-        "read-bw": lambda: (m.gigabits("read"), "Gb/s", m.ucx_gigabits(TCP), tcp, 5),
-        "message-rate": lambda: (m.messages(), "M/s", m.ucx_messages(TCP), tcp, 40),
-        "read-latency": lambda: (m.latency(), "us", m.ucx_round_trip(TCP), tcp, 5),
-        "many-qps": lambda: (m.messages(MANY_QPS), "M/s", m.messages(), "one QP", 0.7),
-        "write-bw-odd": lambda: (m.gigabits("write", LARGE + 1), "Gb/s", m.gigabits("write"),
-                                 "65,536 bytes", 0.9),
-        "write-bw-shm": lambda: (m.gigabits("write"), "Gb/s", m.ucx_gigabits(SHARED), shared),
-        "message-rate-shm": lambda: (m.messages(), "M/s", m.ucx_messages(SHARED), shared),
-        "read-latency-shm": lambda: (m.latency(), "us", m.ucx_round_trip(SHARED), shared),
-        "write-bw-foreign": lambda: (m.gigabits("write", LARGE, foreign), "Gb/s",
-                                     m.gigabits("write"), adopted),
-        "message-rate-foreign": lambda: (m.messages(1, foreign), "M/s", m.messages(), adopted),
-        "read-latency-foreign": lambda: (m.latency(foreign), "us", m.latency(), adopted),
-    }
+    write, messages, latency = run.gigabits("write"), run.messages(), run.latency()
+    bulk_tcp = run.ucx_gigabits(TCP)
+    yield from plan.compare(
+        Comparison("write-bw", "Gb/s", write, bulk_tcp, tcp, 5),
+        Comparison("read-bw", "Gb/s", run.gigabits("read"), bulk_tcp, tcp, 5),
+        Comparison("write-bw-odd", "Gb/s", run.gigabits("write", LARGE + 1), write,
+                   "65,536 bytes", 0.9),
+        Comparison("write-bw-shm", "Gb/s", write, run.ucx_gigabits(SHARED), shared),
+        Comparison("write-bw-foreign", "Gb/s", run.gigabits("write", LARGE, foreign), write,
+                   adopted))
+    yield from plan.compare(
+        Comparison("message-rate", "M/s", messages, run.ucx_messages(TCP), tcp, 40),
+        Comparison("many-qps", "M/s", run.messages(MANY_QPS), messages, "one QP", 0.7),
+        Comparison("message-rate-shm", "M/s", messages, run.ucx_messages(SHARED), shared),
+        Comparison("message-rate-foreign", "M/s", run.messages(1, foreign), messages, adopted))
+    yield from plan.compare(
+        Comparison("read-latency", "us", latency, run.ucx_round_trip(TCP), tcp, 5),
+        Comparison("read-latency-shm", "us", latency, run.ucx_round_trip(SHARED), shared),
+        Comparison("read-latency-foreign", "us", run.latency(foreign), latency, adopted))
 
 
 def measure(plan: Plan) -> Iterator[Row]:
@@ -118,8 +119,4 @@ def measure(plan: Plan) -> Iterator[Row]:
         file = stack.enter_context(tempfile.NamedTemporaryFile(dir="/dev/shm"))
         file.truncate(4 * LARGE)
         daemon.eal[:2] = ["-l", str(SERVER_CPU)]
-        for name, row in rows_of(Measurer(daemon, plan), f"--mmap={file.name}").items():
-            if plan.wants(name):
-                if not daemon.process:
-                    daemon.launch()
-                yield Row(name, *row(), lower_is_better="latency" in name)
+        yield from rows_of(plan, Programs(daemon, plan), f"--mmap={file.name}")

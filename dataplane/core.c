@@ -32,6 +32,7 @@ struct core {
 	/* Written by other threads. The inbox holds the newest task first. */
 	_Alignas(RTE_CACHE_LINE_SIZE) _Atomic(struct task *) inbox;
 	atomic_bool asleep, stopping;
+	_Atomic uint64_t spin;
 
 	_Alignas(RTE_CACHE_LINE_SIZE) struct task *tasks;
 	struct task **tasks_end;
@@ -257,15 +258,19 @@ static void sleep_until_woken(struct core *core, uint64_t idle_time)
 	set_pollers_asleep(core, false);
 }
 
-/* Only what is polled is worth spinning for: descriptors, tasks and timers wake the core
- * themselves. */
-void core_run(struct core *core, uint64_t spin)
+void core_set_spin(struct core *core, uint64_t spin)
+{
+	core->spin = spin;
+}
+
+/* Only what is polled is worth spinning for: descriptors, tasks and timers wake the core. */
+void core_run(struct core *core)
 {
 	core->last_polled_work = clock_now();
 	while (!atomic_load_explicit(&core->stopping, memory_order_relaxed)) {
 		uint64_t now = clock_now();
 
-		if (!core_step(core, now) && now - core->last_polled_work > spin)
+		if (!core_step(core, now) && now - core->last_polled_work > core->spin)
 			sleep_until_woken(core, now - core->last_polled_work);
 	}
 	atomic_store(&core->stopping, false);

@@ -94,9 +94,10 @@ void core_enter(struct core *core, uint64_t now);
 bool core_step(struct core *core, uint64_t now);
 /* When its first timer is due, or UINT64_MAX. */
 uint64_t core_next_deadline(const struct core *core);
-/* Runs turns on the real clock until `core_stop`. It sleeps once its pollers were idle for `spin`
- * ns. */
-void core_run(struct core *core, uint64_t spin);
+/* Runs turns on the real clock until `core_stop`. */
+void core_run(struct core *core);
+/* Any thread. The core sleeps once its pollers were idle for this long; at first, 0. */
+void core_set_spin(struct core *core, uint64_t spin);
 /* Any thread. `core_run` may be called again afterwards. */
 void core_stop(struct core *core);
 

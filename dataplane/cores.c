@@ -27,7 +27,6 @@ struct side_core {
 static struct core *control;
 static struct core *pollers[CORES_MAX];
 static unsigned int poller_count;
-static uint64_t poller_spin;
 static struct side_core sides[CORES_MAX];
 static unsigned int side_count;
 
@@ -62,7 +61,7 @@ void cores_destroy(void)
 static int run_poll_core(void *core)
 {
 	counters_join();
-	core_run(core, poller_spin);
+	core_run(core);
 	return 0;
 }
 
@@ -81,16 +80,23 @@ static void settle(void)
 	}
 }
 
+void cores_keep_awake(bool awake)
+{
+	core_set_spin(control, OTHER_CORE_SPIN);
+	for (unsigned int i = 0; i < poller_count; i++)
+		core_set_spin(pollers[i], awake ? UINT64_MAX : POLL_CORE_SPIN);
+}
+
 void cores_run(bool spin)
 {
 	bool alone = pollers[0] == control;
 	unsigned int lcore, number = 0;
 
-	poller_spin = spin ? UINT64_MAX : POLL_CORE_SPIN;
+	cores_keep_awake(spin);
 	RTE_LCORE_FOREACH_WORKER(lcore)
 		if (!alone && number < poller_count)
 			rte_eal_remote_launch(run_poll_core, pollers[number++], lcore);
-	core_run(control, alone ? poller_spin : OTHER_CORE_SPIN);
+	core_run(control);
 
 	for (unsigned int i = 0; i < number; i++)
 		core_stop(pollers[i]);
@@ -153,7 +159,8 @@ static void *run_side_core(void *core)
 	pthread_setname_np(pthread_self(), "rnic-side");
 	thread_unpin(-1);
 	counters_join();
-	core_run(core, OTHER_CORE_SPIN);
+	core_set_spin(core, OTHER_CORE_SPIN);
+	core_run(core);
 	return NULL;
 }
 

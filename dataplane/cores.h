@@ -15,6 +15,8 @@ void cores_destroy(void);
  * `cores_stop`. With `spin`, poll cores never sleep.
  */
 void cores_run(bool spin);
+/* Changes that choice. */
+void cores_keep_awake(bool awake);
 /* Any thread. */
 void cores_stop(void);
 

@@ -37,6 +37,8 @@ struct ethdev {
 	uint16_t queue_count;
 	/* The most segments that a sent frame may have. */
 	uint16_t segments_max;
+	/* The most frames that the driver may be given at once; 0 for any number. */
+	uint16_t send_burst_max;
 	bool has_interrupts;
 	/* The driver must not be asked to free sent frames, so they wait for later ones. */
 	bool keeps_sent_frames;

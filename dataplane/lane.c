@@ -119,6 +119,19 @@ static void finish_outgoing(struct lane *lane)
 	observe(lane->device, FRAME_SENT, fresh, count);
 }
 
+static unsigned int offer_outgoing(struct lane *lane)
+{
+	struct frame_queue *queue = &lane->outgoing;
+	unsigned int most = lane->device->send_burst_max ?: LANE_SLOTS, sent = 0, taken;
+
+	do {
+		taken = rte_eth_tx_burst(lane->device->id, lane->queue, queue->frames + sent,
+					 MIN(queue->count - sent, most));
+		sent += taken;
+	} while (taken == most && sent < queue->count);
+	return sent;
+}
+
 static void transmit(struct station *station, struct lane *lane)
 {
 	struct frame_queue *queue = &lane->outgoing;
@@ -127,7 +140,7 @@ static void transmit(struct station *station, struct lane *lane)
 	finish_outgoing(lane);
 	pthread_mutex_lock(&lane->device->queues[lane->queue].send_lock);
 	if (likely(!ethdev_is_paused(lane->device)))
-		sent = rte_eth_tx_burst(lane->device->id, lane->queue, queue->frames, queue->count);
+		sent = offer_outgoing(lane);
 	pthread_mutex_unlock(&lane->device->queues[lane->queue].send_lock);
 	counter_add(&port_frames_sent, sent);
 	queue->count -= sent;

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -103,15 +104,10 @@ static void restart_ticker(void)
 }
 
 static void on_phase_done(struct task *task);
+static void start_phase(void);
 
-static void start_phase(void)
+static void run_phase(void)
 {
-	while (*phase && (*phase)->timed && (!settings.duration || load_interrupted))
-		phase++;
-	if (!*phase || load_failed) {
-		finish();
-		return;
-	}
 	restart_ticker();
 	server_cpu_start = server_cpu();
 	phase_start = clock_now();
@@ -120,6 +116,63 @@ static void start_phase(void)
 		memset(&clients[i].tally, 0, sizeof(clients[i].tally));
 		client_run(&clients[i], *phase, on_phase_done);
 	}
+}
+
+static void end_step(struct watch *input)
+{
+	core_unwatch(input);
+	cores_keep_awake(true);
+}
+
+static void on_input(struct watch *input, uint32_t events __rte_unused)
+{
+	char letter;
+	bool ended = read(input->fd, &letter, 1) != 1;
+
+	if (!ended && letter != '\n')
+		return;
+	end_step(input);
+	if (ended) {
+		settings.duration = 0;
+		start_phase();
+	} else {
+		run_phase();
+	}
+}
+
+static struct watch step_input = { STDIN_FILENO, on_input };
+
+static void watch_for_trouble(struct timer *timer)
+{
+	if (load_failed || load_interrupted) {
+		end_step(&step_input);
+		start_phase();
+	} else {
+		timer_arm(timer, SECOND, watch_for_trouble);
+	}
+}
+
+/* The cores sleep meanwhile, so that another load can have its round. */
+static void await_step(void)
+{
+	if (core_watch(&step_input, EPOLLIN))
+		load_fail("--step needs a terminal or a pipe as its input");
+	else
+		fputs("Press Enter for the next round\n", stderr);
+	cores_keep_awake(false);
+	timer_arm(&ticker, 0, watch_for_trouble);
+}
+
+static void start_phase(void)
+{
+	while (*phase && (*phase)->timed && (!settings.duration || load_interrupted))
+		phase++;
+	if (!*phase || load_failed)
+		finish();
+	else if ((*phase)->timed && settings.step)
+		await_step();
+	else
+		run_phase();
 }
 
 static void report_phase(void)
@@ -255,7 +308,8 @@ static void run_on_kernel_network(void)
 	} else {
 		signal(SIGINT, on_signal);
 		signal(SIGTERM, on_signal);
-		core_run(control_core(), UINT64_MAX);
+		cores_keep_awake(true);
+		core_run(control_core());
 	}
 	rpc_free();
 	pattern_destroy();

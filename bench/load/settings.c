@@ -35,6 +35,7 @@ static const char usage[] =
 	"  --stable                  write with FILE_SYNC instead of ending with COMMIT\n"
 	"  --seconds S               how long a round lasts; with 0, only fill and read back (3)\n"
 	"  --rounds N                how many rounds to run (1)\n"
+	"  --step                    start each round at a line of input, and end when that does\n"
 	"  --work io|stat|list|create\n"
 	"                            instead of I/O, on version 3: LOOKUP and GETATTR; "
 	"READDIRPLUS;\n"
@@ -69,6 +70,7 @@ static const struct option options[] = {
 	{ "stable", no_argument, NULL, 'F' },
 	{ "seconds", required_argument, NULL, 'S' },
 	{ "rounds", required_argument, NULL, 'n' },
+	{ "step", no_argument, NULL, 'E' },
 	{ "work", required_argument, NULL, 'w' },
 	{ "files", required_argument, NULL, 'f' },
 	{ "name", required_argument, NULL, 'N' },
@@ -162,6 +164,9 @@ static void apply_workload(int letter, struct value *value)
 		break;
 	case 'n':
 		settings.rounds = number(value, 1, UINT32_MAX);
+		break;
+	case 'E':
+		settings.step = true;
 		break;
 	case 'w':
 		settings.work = choice(value, works, "io, stat, list or create");

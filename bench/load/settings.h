@@ -27,7 +27,7 @@ struct settings {
 	enum work work;
 	uint32_t block, depth, connections, read_percent, rounds, files;
 	uint64_t size, duration, patience;
-	bool iwarp, random, stable, keep, json, progress;
+	bool iwarp, random, stable, keep, json, progress, step;
 	/* 0: none. */
 	pid_t server_pid;
 };

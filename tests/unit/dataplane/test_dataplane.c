@@ -80,7 +80,7 @@ static void a_sleeping_core_gets_every_threads_tasks_in_order(void **state __rte
 	assert_int_equal(cores_create(0), 0);
 	for (size_t i = 0; i < POSTERS; i++)
 		assert_int_equal(pthread_create(&posters[i], NULL, post_notes, notes[i]), 0);
-	core_run(control_core(), 0);
+	core_run(control_core());
 	for (size_t i = 0; i < POSTERS; i++)
 		pthread_join(posters[i], NULL);
 	assert_int_equal(notes_out_of_order, 0);

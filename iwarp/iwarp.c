@@ -3,10 +3,9 @@
 #include "iwarp/cm/dialog.h"
 #include "iwarp/stream/stream.h"
 
-int iwarp_start(void)
+void iwarp_start(void)
 {
 	static const struct wire wire = { "iwarp", &iwarp_qps, &iwarp_cm };
 
 	wire_start(WIRE_IWARP, &wire);
-	return 0;
 }

@@ -3,5 +3,5 @@
 
 #include "rdma/wire.h"
 
-/* Control core, after the ports are open and before the cores run. Returns 0. */
-int iwarp_start(void);
+/* Control core, after the ports are open and before the cores run. */
+void iwarp_start(void);

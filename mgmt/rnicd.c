@@ -66,9 +66,11 @@ static void take_signal(int signal)
 static int start(const struct options *options)
 {
 	if (control_claim() < 0 ||
-	    launch_start(options->eal_count, options->eal_arguments, &options->dataplane) < 0 ||
-	    roce_start() < 0 || iwarp_start() < 0 || nfs_service_start(&options->nfs) < 0 ||
-	    control_start() < 0)
+	    launch_start(options->eal_count, options->eal_arguments, &options->dataplane) < 0)
+		return -1;
+	roce_start();
+	iwarp_start();
+	if (nfs_service_start(&options->nfs) < 0 || control_start() < 0)
 		return -1;
 	if (options->metrics.port && prometheus_start(&options->metrics) < 0)
 		return -1;

@@ -11,6 +11,7 @@
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
 #include "dataplane/timer.h"
+#include "rdma/numbers.h"
 #include "rdma/wire.h"
 
 enum { STAGES = 3, RETRY_COUNT = 7, RNR_RETRY_FOREVER = 7 };
@@ -149,8 +150,10 @@ static bool create_qp(struct link *link)
 	link->connection.qp = qp_create(link->connection.wire, link->port, IBV_QPT_RC,
 					&link->connection.pd, &link->qp_ops, NULL);
 	if (!link->connection.qp) {
-		log_event("%s has no room for another QP, for %s", link->port->name,
-			  ip_text(&link->connection.remote.ip).text);
+		log_event("cannot create a QP on %s for %s: %s", link->port->name,
+			  ip_text(&link->connection.remote.ip).text,
+			  qp_numbers_are_out(link->port) ? "the port has as many as it can hold"
+							 : "out of memory");
 		return false;
 	}
 	link->offer.qpn = link->connection.qp->qpn;

@@ -8,7 +8,12 @@ enum { SLOTS_PER_LOCKING = 256 };
 struct qp_slot qp_slots[PORTS_MAX][QP_SLOTS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned int counts[PORTS_MAX];
+static _Atomic unsigned int counts[PORTS_MAX];
+
+bool qp_numbers_are_out(const struct port *port)
+{
+	return counts[port->number] == QP_COUNT_MAX;
+}
 
 bool qp_take_number(struct qp *qp)
 {
@@ -16,7 +21,7 @@ bool qp_take_number(struct qp *qp)
 
 	pthread_mutex_lock(&lock);
 
-	bool room = counts[port] < QP_COUNT_MAX;
+	bool room = !qp_numbers_are_out(qp->port);
 
 	while (room && !qp->qpn) {
 		uint32_t qpn = random_u32() & QPN_MASK;

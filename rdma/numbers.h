@@ -22,6 +22,7 @@ static inline struct qp_slot *qp_slot_of(unsigned int port, uint32_t qpn)
 /* Gives the QP its number, on the calling core. Returns false if the port has no room. */
 bool qp_take_number(struct qp *qp);
 void qp_release_number(const struct qp *qp);
+bool qp_numbers_are_out(const struct port *port);
 
 /* Any thread. The QP stays alive during `visit`, but its core goes on changing it. */
 void qps_visit(const struct port *port,

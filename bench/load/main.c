@@ -284,10 +284,18 @@ static int prepare(void)
 	return 0;
 }
 
+static int start_port(void)
+{
+	if (launch_start(settings.eal_count, settings.eal_arguments, &settings.launch))
+		return -1;
+	roce_start();
+	iwarp_start();
+	return 0;
+}
+
 static void run_on_own_port(void)
 {
-	if (launch_start(settings.eal_count, settings.eal_arguments, &settings.launch) ||
-	    roce_start() || iwarp_start() || prepare()) {
+	if (start_port() || prepare()) {
 		load_fail("%s", error_text());
 	} else {
 		launch_on_signal(on_signal);

@@ -125,11 +125,11 @@ int main(int count, char **words)
 		return EXIT_FAILURE;
 	}
 	words[2] = words[0];
-	if (launch_start(count - 2, words + 2, &options) < 0 || roce_start() < 0 ||
-	    rpc_start() < 0) {
+	if (launch_start(count - 2, words + 2, &options) < 0 || rpc_start() < 0) {
 		log_event("%s", error_text());
 		return EXIT_FAILURE;
 	}
+	roce_start();
 	timer_arm(&timer, 0, dial_once_up);
 	cores_run(false);
 	rpc_free();

@@ -335,8 +335,9 @@ void network_start(unsigned int ports, unsigned int poll_cores, unsigned int mtu
 	thread_unpin(-1);
 	for (unsigned int i = 0; i < ports && result == 0; i++)
 		result = add_port(i, mtu);
-	if (result < 0 || lanes_start() < 0 || roce_start() < 0)
+	if (result < 0 || lanes_start() < 0)
 		errx(EXIT_FAILURE, "%s", error_text());
+	roce_start();
 	routes_set_router(&router);
 	network_step(0);
 }

@@ -403,8 +403,9 @@ int main(void)
 	for (size_t i = 0; i < sizeof(noise); i++)
 		noise[i] = rand_r(&seed);
 	randombytes_set_implementation(&generator);
-	if (cores_create(0) < 0 || iwarp_start() < 0)
+	if (cores_create(0) < 0)
 		return EXIT_FAILURE;
+	iwarp_start();
 
 	int failures = cmocka_run_group_tests(tests, NULL, NULL);
 

@@ -46,7 +46,9 @@ bool cidr_parse(const char *text, struct cidr *cidr)
 	unsigned long bits = strtoul(slash + 1, &end, 10);
 
 	cidr->prefix = skipped + bits;
-	return isdigit((unsigned char)slash[1]) && !*end && bits <= 128 - skipped;
+	/* ::ffff:10.0.0.0/8 would hold every IPv4 address. */
+	return isdigit((unsigned char)slash[1]) && !*end && bits <= 128 - skipped &&
+	       (!ip_is_v4(&cidr->ip) || cidr->prefix >= IPV4_MAPPED_BITS);
 }
 
 bool cidr_contains(const struct cidr *subnet, const struct in6_addr *ip)

@@ -4,14 +4,32 @@
 #include "dataplane/log.h"
 #include "nfs-offload/fs/export_syntax.h"
 
-struct path_key {
-	const char *path;
+/* A node of a tsearch tree. It holds an index, because the arrays move as they grow. */
+struct key {
+	const char *name;
 	size_t index;
 };
 
 static int compare_paths(const void *a, const void *b)
 {
-	return strcmp(((const struct path_key *)a)->path, ((const struct path_key *)b)->path);
+	return strcmp(((const struct key *)a)->name, ((const struct key *)b)->name);
+}
+
+static int compare_clients(const void *a, const void *b)
+{
+	return strcasecmp(((const struct key *)a)->name, ((const struct key *)b)->name);
+}
+
+static bool add_key(void **tree, struct key new, int (*compare)(const void *, const void *))
+{
+	struct key *key = malloc(sizeof(*key));
+
+	if (key)
+		*key = new;
+	if (key && tsearch(key, tree, compare))
+		return true;
+	free(key);
+	return false;
 }
 
 static int out_of_memory(void)
@@ -27,8 +45,7 @@ static void *grown(void *array, size_t count, size_t size)
 
 struct export_entry *export_entry_find(const struct export_entries *entries, const char *path)
 {
-	struct path_key **key =
-		tfind(&(struct path_key){ .path = path }, &entries->by_path, compare_paths);
+	struct key **key = tfind(&(struct key){ .name = path }, &entries->by_path, compare_paths);
 
 	return key ? &entries->at[(*key)->index] : NULL;
 }
@@ -38,21 +55,26 @@ struct export_entry *export_entry_add(struct export_entries *entries, const char
 {
 	struct export_entry entry = { .path = strdup(path), .origin = strdup(origin) };
 	struct export_entry *all = grown(entries->at, entries->count, sizeof(entry));
-	struct path_key *key = malloc(sizeof(*key));
 
 	entries->at = all ?: entries->at;
-	if (key)
-		*key = (struct path_key){ entry.path, entries->count };
-	if (all && key && entry.path && entry.origin &&
-	    tsearch(key, &entries->by_path, compare_paths)) {
+	if (all && entry.path && entry.origin &&
+	    add_key(&entries->by_path, (struct key){ entry.path, entries->count }, compare_paths)) {
 		all[entries->count] = entry;
 		return &all[entries->count++];
 	}
-	free(key);
 	free(entry.path);
 	free(entry.origin);
 	out_of_memory();
 	return NULL;
+}
+
+const struct export_rule *export_entry_find_rule(const struct export_entry *entry,
+						 const char *client)
+{
+	struct key **key =
+		tfind(&(struct key){ .name = client }, &entry->by_client, compare_clients);
+
+	return key ? &entry->rules[(*key)->index] : NULL;
 }
 
 int export_entry_add_rule(struct export_entry *entry, const struct export_rule *rule)
@@ -68,7 +90,9 @@ int export_entry_add_rule(struct export_entry *entry, const struct export_rule *
 	*copy = *rule;
 	copy->client = strdup(rule->client);
 	copy->subnets = calloc(rule->subnet_count + 1, sizeof(*rule->subnets));
-	if (!copy->client || !copy->subnets)
+	if (!copy->client || !copy->subnets ||
+	    !add_key(&entry->by_client, (struct key){ copy->client, copy - rules },
+		     compare_clients))
 		return out_of_memory();
 	for (size_t i = 0; i < rule->subnet_count; i++)
 		copy->subnets[i] = rule->subnets[i];
@@ -90,6 +114,7 @@ void export_entries_free(struct export_entries *entries)
 		struct export_entry *entry = &entries->at[i];
 
 		export_rules_free(entry->rules, entry->rule_count);
+		tdestroy(entry->by_client, free);
 		free(entry->path);
 		free(entry->origin);
 		free(entry->fsid);

@@ -124,34 +124,26 @@ static bool same_options(const struct export_options *a, const struct export_opt
 
 static int add_rule(struct export_entry *entry, const struct export_rule *rule)
 {
-	for (size_t i = 0; i < entry->rule_count; i++) {
-		if (strcasecmp(entry->rules[i].client, rule->client) != 0)
-			continue;
-		if (same_options(&entry->rules[i].options, &rule->options))
-			return 0;
+	const struct export_rule *earlier = export_entry_find_rule(entry, rule->client);
+
+	if (earlier && same_options(&earlier->options, &rule->options))
+		return 0;
+	if (earlier)
 		return error_set("%s is exported to '%s' twice, with different options",
 				 entry->path, rule->client);
-	}
 	if (entry->rule_count == RULES_MAX)
 		return error_set("%s has more than %d clients; list networks instead", entry->path,
 				 RULES_MAX);
 	return export_entry_add_rule(entry, rule);
 }
 
-/* `*bare` tells whether the client before this one had no options, and is updated. */
-static int parse_rule(char *word, struct export_options defaults, struct export_entry *entry,
-		      bool *bare)
+static int parse_rule(char *word, struct export_options defaults, struct export_entry *entry)
 {
 	char anyone[] = "*";
 	char *list = strchr(word, '(');
 	struct cidr subnet;
 	struct export_rule rule = { .client = word, .options = defaults, .subnets = &subnet };
 
-	if (list == word && *bare)
-		return error_set("the space before '%s' would give those options to every host; "
-				 "remove it, or write *%s",
-				 word, word);
-	*bare = !list;
 	if (list) {
 		char *close = strchrnul(list, ')');
 
@@ -167,14 +159,19 @@ static int parse_rule(char *word, struct export_options defaults, struct export_
 	return add_rule(entry, &rule);
 }
 
+static void warn_of_no_client(const struct reader *reader, const struct export_entry *entry)
+{
+	log_event("%s:%u: every host may use %s, since no client is named",
+		  reader->file ?: "--export", reader->line, entry->path);
+}
+
 static int add_implied_rule(const struct reader *reader, struct export_entry *entry,
 			    struct export_options options)
 {
 	char anyone[] = "*", nobody[] = "";
 
 	if (reader->file)
-		log_event("%s:%u: %s names no client, so every host may use it", reader->file,
-			  reader->line, entry->path);
+		warn_of_no_client(reader, entry);
 	return add_rule(entry,
 			&(struct export_rule){ .client = reader->file ? anyone : nobody,
 					       .kind = reader->file ? CLIENT_ANY : CLIENT_NEIGHBOUR,
@@ -184,6 +181,8 @@ static int add_implied_rule(const struct reader *reader, struct export_entry *en
 static int parse_rules(struct reader *reader, struct export_entry *entry)
 {
 	struct export_options defaults = EXPORT_DEFAULTS, implied = EXPORT_DEFAULTS;
+	unsigned int first_line = reader->line;
+	/* Whether the last client had no options. */
 	bool bare = false, has_client = false;
 	int status;
 
@@ -191,9 +190,16 @@ static int parse_rules(struct reader *reader, struct export_entry *entry)
 	while ((status = read_word(reader, false)) > 0) {
 		char copy[sizeof(reader->word)];
 
+		if (reader->word[0] == '(' && bare)
+			return error_set("the space before '%s' would give those options to every "
+					 "host; remove it, or write *%s",
+					 reader->word, reader->word);
+		if (reader->word[0] == '(')
+			warn_of_no_client(reader, entry);
 		if (reader->word[0] != '-') {
 			has_client = true;
-			status = parse_rule(reader->word, defaults, entry, &bare);
+			bare = !strchr(reader->word, '(');
+			status = parse_rule(reader->word, defaults, entry);
 		} else {
 			memcpy(copy, reader->word, sizeof(copy));
 			status = export_parse_options(reader->word + 1, &defaults, entry)
@@ -202,7 +208,14 @@ static int parse_rules(struct reader *reader, struct export_entry *entry)
 		if (status)
 			return -1;
 	}
-	return status || has_client ? status : add_implied_rule(reader, entry, implied);
+	if (status || has_client)
+		return status;
+	/* Such as when its last client was commented out. */
+	if (reader->file && reader->line != first_line)
+		return error_set("%s goes on to no client, which would open it to every host; name "
+				 "one, or comment the folder out too",
+				 entry->path);
+	return add_implied_rule(reader, entry, implied);
 }
 
 static struct export_entry *entry_for_path(struct reader *reader, struct export_entries *entries)

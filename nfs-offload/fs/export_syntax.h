@@ -11,6 +11,8 @@ struct export_entry {
 	/* In the order written. A host that is named has no subnets yet. */
 	struct export_rule *rules;
 	size_t rule_count;
+	/* A tsearch tree of their indices. */
+	void *by_client;
 	bool is_v4_root;
 	/* Any other fsid=, or NULL. */
 	char *fsid;
@@ -40,7 +42,10 @@ struct export_entry *export_entry_find(const struct export_entries *entries, con
 /* Adds an entry without rules, which may move the others. NULL with an error. */
 struct export_entry *export_entry_add(struct export_entries *entries, const char *path,
 				      const char *origin);
-/* Adds a copy. Returns 0, or -1 with an error. */
+/* The rule for `client`, in any case of letters, or NULL. */
+const struct export_rule *export_entry_find_rule(const struct export_entry *entry,
+						 const char *client);
+/* Adds a copy of a rule for a new client. Returns 0, or -1 with an error. */
 int export_entry_add_rule(struct export_entry *entry, const struct export_rule *rule);
 void export_rules_free(struct export_rule *rules, size_t count);
 

@@ -98,8 +98,9 @@ static bool subnet_has(const char *subnet, const char *address)
 
 static void subnets_hold_their_addresses_only(void **state __rte_unused)
 {
-	static const char *const bad[] = { "",		 "/",	   "1.2.3.4/", "1.2.3.4/33",
-					   "1.2.3.4/-1", "::/129", "1.2.3/8",  "1.2.3.4/8x" };
+	static const char *const bad[] = { "",		 "/",	       "1.2.3.4/",
+					   "1.2.3.4/33", "1.2.3.4/-1", "::/129",
+					   "1.2.3/8",	 "1.2.3.4/8x", "::ffff:1.2.3.4/8" };
 	struct cidr cidr;
 
 	assert_true(subnet_has("10.0.0.0/9", "10.127.0.1") &&

@@ -61,6 +61,7 @@ static void files_are_read_as_people_write_them(void **state __rte_unused)
 		  "/a *.lab.example=rw pc[0-9]?=ro @trusted=ro" },
 		{ "/a *(rw,sync,no_subtree_check,sec=sys,fsid=0,anonuid=-2,async,nohide)",
 		  "/a v4 *=rw" },
+		{ "/a x(rw) (ro)", "/a x=rw *=ro" },
 		{ "/a x(rw)\n/a X(rw)", "/a x=rw" },
 	};
 
@@ -78,6 +79,8 @@ static void mistakes_are_refused_with_file_and_line(void **state __rte_unused)
 		{ "/a x(xprtsec=tls)", "no TLS" },
 		{ "#\r\n/a x(rw,fast)", "exports:2: unknown option 'fast'" },
 		{ "/a host (rw)", "every host" },
+		{ "/a \\\n#  x(rw)\n", "exports:2: /a goes on to no client" },
+		{ "/a ::ffff:198.18.0.0/16", "not a valid address" },
 		{ "/a x(rw", "parenthesis is not closed" },
 		{ "\"/a x(rw)", "quote is not closed" },
 		{ "/a x(rw),y(ro)", "spaces between clients" },
@@ -98,6 +101,16 @@ static void mistakes_are_refused_with_file_and_line(void **state __rte_unused)
 	for (size_t i = 0; i < RTE_DIM(cases); i++)
 		assert_contains(meaning(cases[i][0], strlen(cases[i][0])), cases[i][1]);
 	assert_contains(meaning("\xff\xfe/\0a\0", 6), "UTF-8");
+}
+
+static void a_folder_has_a_limit_of_clients(void **state __rte_unused)
+{
+	static char text[20000 * sizeof("host-12345")] = "/a";
+	size_t length = strlen(text);
+
+	for (unsigned int i = 0; i < 20000; i++)
+		length += snprintf(text + length, sizeof(text) - length, " host-%u", i);
+	assert_contains(meaning(text, length), "more than 16384 clients");
 }
 
 static int access_from(const char *address, const char *folder)
@@ -245,6 +258,7 @@ int test_exports(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(files_are_read_as_people_write_them),
 		cmocka_unit_test(mistakes_are_refused_with_file_and_line),
+		cmocka_unit_test(a_folder_has_a_limit_of_clients),
 		BARE(the_most_specific_kind_of_rule_wins),
 		BARE(names_are_resolved),
 		BARE(a_bare_folder_is_for_the_ports_subnets),

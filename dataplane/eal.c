@@ -13,6 +13,7 @@
 #include <rte_lcore.h>
 #include <rte_log.h>
 #include <rte_malloc.h>
+#include <rte_memory.h>
 
 #include "dataplane/log.h"
 
@@ -29,8 +30,9 @@ static ssize_t take_log_line(void *cookie __rte_unused, const char *line, size_t
 
 	if (log_hook && rte_log_cur_msg_logtype() == hooked_type)
 		log_hook();
-	if (verbose)
-		fwrite(line, 1, length, stderr);
+	/* A critical line is DPDK's last word before it ends the process. */
+	if (verbose || rte_log_cur_msg_loglevel() <= (int)RTE_LOG_CRIT)
+		dprintf(STDERR_FILENO, "%.*s\n", shown, line);
 	if (rte_log_cur_msg_loglevel() > (int)RTE_LOG_ERR)
 		return (ssize_t)length;
 	snprintf(last_complaint, sizeof(last_complaint), "%.*s", shown, line);
@@ -55,8 +57,8 @@ void eal_on_log(const char *type, void (*hook)(void))
 static const char *remedy_for(const char *complaint)
 {
 	if (strcasestr(complaint, "huge"))
-		return "reserve hugepages (dpdk-hugepages.py --setup 1G), or pass --no-huge -m "
-		       "1024";
+		return "reserve hugepages (dpdk-hugepages.py --reserve 1G --mount), or pass "
+		       "--no-huge -m 1024";
 	if (strcasestr(complaint, "lock"))
 		return "stop the other DPDK process, or pass --in-memory or another --file-prefix";
 	if (strcasestr(complaint, "memory") || strcasestr(complaint, "alloc"))
@@ -120,7 +122,23 @@ void eal_stop(void)
 	started = false;
 }
 
-static size_t free_hugepage_bytes(int numa_node)
+/* The address space that the EAL set aside for pages of one size on one node. */
+struct page_room {
+	int numa_node;
+	size_t page_bytes, bytes;
+};
+
+static int add_room(const struct rte_memseg_list *list, void *context)
+{
+	struct page_room *room = context;
+
+	if (list->socket_id == room->numa_node && list->page_sz == room->page_bytes)
+		room->bytes += list->len;
+	return 0;
+}
+
+/* The EAL has no room for a size that is not mounted, and at most 64 GiB for one that is. */
+static size_t usable_hugepage_bytes(int numa_node)
 {
 	char pattern[128], count[32];
 	size_t bytes = 0;
@@ -132,10 +150,12 @@ static size_t free_hugepage_bytes(int numa_node)
 		return 0;
 	for (size_t i = 0; i < found.gl_pathc; i++) {
 		size_t page_kib = strtoul(strrchr(found.gl_pathv[i], '-') + 1, NULL, 10);
+		struct page_room room = { .numa_node = numa_node, .page_bytes = page_kib * KIB };
 		FILE *file = fopen(found.gl_pathv[i], "re");
 
+		rte_memseg_list_walk(add_room, &room);
 		if (file && fgets(count, sizeof(count), file))
-			bytes += strtoul(count, NULL, 10) * page_kib * KIB;
+			bytes += MIN(strtoul(count, NULL, 10) * room.page_bytes, room.bytes);
 		if (file)
 			fclose(file);
 	}
@@ -156,7 +176,7 @@ size_t eal_memory_available(int numa_node)
 			continue;
 		bytes += heap.heap_freesz_bytes;
 		if (rte_eal_has_hugepages())
-			bytes += free_hugepage_bytes(node) / 2;
+			bytes += usable_hugepage_bytes(node) / 2;
 	}
 	return bytes;
 }

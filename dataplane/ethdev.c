@@ -12,6 +12,7 @@
 #include "dataplane/log.h"
 #include "dataplane/pause.h"
 #include "dataplane/quirks.h"
+#include "dataplane/shared_interface.h"
 #include "dataplane/split.h"
 
 enum {
@@ -213,7 +214,7 @@ int ethdev_start(struct ethdev *device)
 	struct rte_eth_conf settings = choose_settings(device, &info);
 	int required = quirks_buffer_bytes(device, &info);
 
-	if (required < 0)
+	if (required < 0 || shared_interface_check(port) < 0)
 		return -1;
 	device->frames =
 		create_pool(device, "frames",

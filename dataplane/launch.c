@@ -183,7 +183,7 @@ static int bring_netdevs_up(const struct launch_options *options)
 	if (mirror_start() < 0)
 		return -1;
 	for (unsigned int i = 0; i < port_count(); i++)
-		if (link_set(port_at(i)->ifindex, port_at(i)->mtu, NULL, true) < 0)
+		if (link_set(port_at(i)->ifindex, port_at(i)->mtu, &port_at(i)->mac, true) < 0)
 			return error_set("cannot bring %s up: %m", port_at(i)->name);
 	return 0;
 }

@@ -1,6 +1,7 @@
 #include "dataplane/link.h"
 
 #include <rte_ethdev.h>
+#include <rte_timer.h>
 
 #include "dataplane/counter.h"
 #include "dataplane/ethdev.h"
@@ -42,11 +43,13 @@ static void restart(struct job *job)
 	reset->failed = failed;
 }
 
-static uint64_t frames_received(struct port *port)
+/* A scrape on another thread may have the driver, which counts as no news. */
+static uint64_t frames_received(const struct reset *reset)
 {
 	struct rte_eth_stats statistics;
 
-	return port_read_statistics(port, &statistics) ? statistics.ipackets : 0;
+	return port_read_statistics(reset->port, &statistics) ? statistics.ipackets
+							      : reset->frames_at_reset;
 }
 
 static void restarted(struct job *job)
@@ -60,7 +63,7 @@ static void restarted(struct job *job)
 		reset->not_before = core_now() + RETRY_DELAY;
 		return;
 	}
-	reset->frames_at_reset = frames_received(port);
+	reset->frames_at_reset = frames_received(reset);
 	reset->not_before = reset->in_doubt ? core_now() + RETRY_DELAY : 0;
 	count(&port_resets);
 	log_event("%s was reset", port->name);
@@ -76,7 +79,7 @@ static void reset_if_wanted(struct reset *reset)
 	if (reset->running || core_now() < reset->not_before)
 		return;
 	if (reset->in_doubt && !reset->wanted)
-		reset->in_doubt = frames_received(reset->port) == reset->frames_at_reset;
+		reset->in_doubt = frames_received(reset) == reset->frames_at_reset;
 	if (!atomic_exchange(&reset->wanted, false) && !reset->in_doubt)
 		return;
 	reset->running = true;
@@ -109,6 +112,8 @@ static void check_link(struct port *port)
 
 static void check_ports(struct timer *timer)
 {
+	/* ENA's watchdog, which asks for its resets, runs on one of DPDK's timers. */
+	rte_timer_manage();
 	for (unsigned int i = 0; i < port_count(); i++) {
 		reset_if_wanted(&resets[i]);
 		check_link(port_at(i));

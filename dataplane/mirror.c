@@ -48,30 +48,21 @@ static struct port *port_of_ifindex(unsigned int ifindex)
 	return NULL;
 }
 
-static int collect_address(const struct nlmsghdr *message, void *context)
+static void collect_address(const struct link_address *address, void *context)
 {
-	const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
 	struct address_list *list = context;
-	int family = header->ifa_family;
-	struct cidr cidr = { .prefix = header->ifa_prefixlen +
-				       (family == AF_INET ? IPV4_MAPPED_BITS : 0) };
 
-	if (header->ifa_index == list->port->ifindex && list->count < RTE_DIM(list->addresses) &&
-	    !(header->ifa_flags & IFA_F_TENTATIVE) &&
-	    (netlink_address(message, sizeof(*header), IFA_LOCAL, family, &cidr.ip) ||
-	     netlink_address(message, sizeof(*header), IFA_ADDRESS, family, &cidr.ip)))
-		list->addresses[list->count++] = cidr;
-	return MNL_CB_OK;
+	if (address->ifindex == list->port->ifindex && !address->tentative &&
+	    list->count < RTE_DIM(list->addresses))
+		list->addresses[list->count++] = address->cidr;
 }
 
 static void read_addresses(void)
 {
 	for (unsigned int i = 0; i < port_count(); i++) {
 		struct address_list list = { .port = port_at(i) };
-		struct nlmsghdr *request;
 
-		netlink_begin(&request, RTM_GETADDR, NLM_F_DUMP, sizeof(struct ifaddrmsg));
-		if (netlink_finish(request, collect_address, &list) == 0)
+		if (link_addresses_visit(collect_address, &list) == 0)
 			port_set_addresses(port_at(i), list.addresses, list.count);
 	}
 }
@@ -170,11 +161,24 @@ static struct port *choose_port(const struct in6_addr *destination, struct in6_a
 	return port_with_address(source) ? route.port : NULL;
 }
 
+/* udev gives each new tap a MAC address of its own, which the port would not receive. */
+static void keep_mac(const struct nlmsghdr *message)
+{
+	const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
+	const void *mac = netlink_attribute(message, sizeof(*link), IFLA_ADDRESS, ETHER_ADDR_LEN);
+	const struct port *port = port_of_ifindex(link->ifi_index);
+
+	if (port && mac && memcmp(mac, &port->mac, ETHER_ADDR_LEN) != 0)
+		link_set(port->ifindex, port->mtu, &port->mac, false);
+}
+
 static int note_news(const struct nlmsghdr *message, void *context)
 {
 	struct changes *changes = context;
 	struct neighbour neighbour = { 0 };
 
+	if (message->nlmsg_type == RTM_NEWLINK)
+		keep_mac(message);
 	if (message->nlmsg_type == RTM_NEWNEIGH)
 		read_neighbour(message, &neighbour);
 	if (neighbour.port && (neighbour.state & NEIGHBOUR_USABLE))
@@ -206,7 +210,7 @@ static void read_news(struct watch *watch __rte_unused, uint32_t events __rte_un
 int mirror_start(void)
 {
 	static const struct router kernel = { .resolve = resolve, .port_toward = choose_port };
-	unsigned int groups = RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
+	unsigned int groups = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
 			      RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE;
 
 	news = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);

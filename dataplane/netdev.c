@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <linux/if_tun.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -109,14 +110,18 @@ static void send_kernel_frames(struct watch *watch, uint32_t events)
 	}
 }
 
-static void write_setting(const struct port *port, const char *family, const char *name,
-			  const char *value)
+static FILE *open_setting(const char *interface, const char *family, const char *name)
 {
 	char path[96];
 
-	snprintf(path, sizeof(path), "/proc/sys/net/%s/conf/%s/%s", family, port->name, name);
+	snprintf(path, sizeof(path), "/proc/sys/net/%s/conf/%s/%s", family, interface, name);
+	return fopen(path, "r+e");
+}
 
-	FILE *setting = fopen(path, "we");
+static void write_setting(const char *interface, const char *family, const char *name,
+			  const char *value)
+{
+	FILE *setting = open_setting(interface, family, name);
 
 	if (setting) {
 		fputs(value, setting);
@@ -124,16 +129,49 @@ static void write_setting(const struct port *port, const char *family, const cha
 	}
 }
 
+/* By default Linux speaks ARP for all of its addresses on all of its interfaces. */
+static void limit_arp_to_own_addresses(const char *interface)
+{
+	write_setting(interface, "ipv4", "arp_ignore", "1");
+	write_setting(interface, "ipv4", "arp_announce", "2");
+}
+
 static void write_settings(const struct port *port)
 {
 	/* Else the link-local address, which neighbour discovery needs, comes a second late. */
-	write_setting(port, "ipv6", "accept_dad", "0");
-	write_setting(port, "ipv4", "arp_notify", "1");
-	write_setting(port, "ipv6", "ndisc_notify", "1");
-	/* With several ports in one subnet, each must speak for its own addresses only. */
-	write_setting(port, "ipv4", "arp_ignore", "1");
-	write_setting(port, "ipv4", "arp_announce", "2");
-	write_setting(port, "ipv4", "rp_filter", "2");
+	write_setting(port->name, "ipv6", "accept_dad", "0");
+	write_setting(port->name, "ipv4", "arp_notify", "1");
+	write_setting(port->name, "ipv6", "ndisc_notify", "1");
+	/* For several ports in one subnet. */
+	limit_arp_to_own_addresses(port->name);
+	write_setting(port->name, "ipv4", "rp_filter", "2");
+}
+
+/*
+ * A VF's PF hears the same ARP requests. Its answers would draw clients to its own MAC address,
+ * where ping works and RoCE does not. The change stays, since another VF may need it too.
+ */
+static void limit_arp_of_pf(const struct port *port)
+{
+	char pattern[128];
+	glob_t found;
+
+	snprintf(pattern, sizeof(pattern), "/sys/bus/pci/devices/%s/physfn/net/*",
+		 port->device_name);
+	if (glob(pattern, 0, NULL, &found) != 0)
+		return;
+
+	const char *pf = strrchr(found.gl_pathv[0], '/') + 1;
+	FILE *ignore = open_setting(pf, "ipv4", "arp_ignore");
+
+	if (ignore && fgetc(ignore) == '0') {
+		limit_arp_to_own_addresses(pf);
+		log_event("set arp_ignore=1 and arp_announce=2 on %s, the PF of %s", pf,
+			  port->name);
+	}
+	if (ignore)
+		fclose(ignore);
+	globfree(&found);
 }
 
 int netdev_create(struct port *port)
@@ -150,6 +188,7 @@ int netdev_create(struct port *port)
 	memcpy(port->name, request.ifr_name, sizeof(port->name));
 	port->ifindex = if_nametoindex(port->name);
 	write_settings(port);
+	limit_arp_of_pf(port);
 	/* Where the kernel reaches the wire by itself, it need not cut and checksum for us. */
 	if (netdev_bypasses_port(port))
 		ioctl(fd, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6);
@@ -161,8 +200,24 @@ int netdev_create(struct port *port)
 	return 0;
 }
 
+static void find_holder(const struct link_address *address, void *context)
+{
+	struct link_address *wanted = context;
+
+	if (!address->link_scope && ip_equal(&address->cidr.ip, &wanted->cidr.ip))
+		wanted->ifindex = address->ifindex;
+}
+
 int netdev_add_address(struct port *port, const struct cidr *cidr)
 {
+	struct link_address held = { .cidr = *cidr };
+	char holder[IF_NAMESIZE];
+
+	link_addresses_visit(find_holder, &held);
+	if (held.ifindex && if_indextoname(held.ifindex, holder))
+		return error_set("%s already has %s: give --addr an address that is not in use",
+				 holder, ip_text(&cidr->ip).text);
+
 	struct nlmsghdr *request;
 	struct ifaddrmsg *address =
 		netlink_begin(&request, RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, sizeof(*address));

@@ -80,13 +80,49 @@ bool netlink_address(const struct nlmsghdr *message, size_t header_size, uint16_
 	return bytes != NULL;
 }
 
+struct address_visit {
+	void (*visit)(const struct link_address *address, void *context);
+	void *context;
+};
+
+static int read_address(const struct nlmsghdr *message, void *context)
+{
+	const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
+	const struct address_visit *visit = context;
+	int family = header->ifa_family;
+	struct link_address address = {
+		.ifindex = header->ifa_index,
+		.cidr.prefix = header->ifa_prefixlen + (family == AF_INET ? IPV4_MAPPED_BITS : 0),
+		.tentative = header->ifa_flags & IFA_F_TENTATIVE,
+		.link_scope = header->ifa_scope == RT_SCOPE_LINK,
+	};
+
+	if (netlink_address(message, sizeof(*header), IFA_LOCAL, family, &address.cidr.ip) ||
+	    netlink_address(message, sizeof(*header), IFA_ADDRESS, family, &address.cidr.ip))
+		visit->visit(&address, visit->context);
+	return MNL_CB_OK;
+}
+
+int link_addresses_visit(void (*visit)(const struct link_address *address, void *context),
+			 void *context)
+{
+	struct nlmsghdr *request;
+
+	netlink_begin(&request, RTM_GETADDR, NLM_F_DUMP, sizeof(struct ifaddrmsg));
+	return netlink_finish(request, read_address, &(struct address_visit){ visit, context });
+}
+
 static int read_state(const struct nlmsghdr *message, void *state)
 {
 	const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
 	const uint32_t *mtu = netlink_attribute(message, sizeof(*link), IFLA_MTU, sizeof(*mtu));
 
-	*(struct link_state *)state =
-		(struct link_state){ mtu ? *mtu : 0, link->ifi_flags & IFF_LOWER_UP };
+	*(struct link_state *)state = (struct link_state){
+		.mtu = mtu ? *mtu : 0,
+		.has_carrier = link->ifi_flags & IFF_LOWER_UP,
+		.has_master =
+			netlink_attribute(message, sizeof(*link), IFLA_MASTER, sizeof(uint32_t)),
+	};
 	return MNL_CB_OK;
 }
 

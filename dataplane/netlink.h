@@ -22,7 +22,20 @@ bool netlink_address(const struct nlmsghdr *message, size_t header_size, uint16_
 struct link_state {
 	unsigned int mtu;
 	bool has_carrier;
+	/* It belongs to a bridge, a bond or the like. */
+	bool has_master;
 };
+
+struct link_address {
+	unsigned int ifindex;
+	struct cidr cidr;
+	/* Duplicate detection is not over; it is valid on its link only. */
+	bool tentative, link_scope;
+};
+
+/* Visits every address of every link. `visit` must make no request. Returns 0, or -1 with errno. */
+int link_addresses_visit(void (*visit)(const struct link_address *address, void *context),
+			 void *context);
 
 /* All zeros if there is no such link. */
 struct link_state link_state(unsigned int ifindex);

@@ -271,6 +271,9 @@ void port_receive_group(struct port *port, const struct in6_addr *group)
 	if (i == device->group_count && i < MULTICAST_GROUPS_MAX) {
 		memcpy(&device->groups[device->group_count++], &mac, sizeof(mac));
 		send_groups(device);
+	} else if (i == MULTICAST_GROUPS_MAX && !device->hears_all_groups) {
+		log_event("%s has joined %d multicast groups, and will not receive %s", port->name,
+			  MULTICAST_GROUPS_MAX, ip_text(group).text);
 	}
 	pthread_mutex_unlock(&groups_lock);
 }

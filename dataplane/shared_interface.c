@@ -188,25 +188,6 @@ static int take_over_sockets(struct ethdev *device)
 	return found == device->queue_count ? 0 : -1;
 }
 
-static int note_address(const struct nlmsghdr *message, void *context)
-{
-	const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
-	unsigned int *ifindex = context;
-
-	if (header->ifa_index == *ifindex && header->ifa_scope != RT_SCOPE_LINK)
-		*ifindex = 0;
-	return MNL_CB_OK;
-}
-
-static bool has_address(unsigned int ifindex)
-{
-	struct nlmsghdr *request;
-
-	netlink_begin(&request, RTM_GETADDR, NLM_F_DUMP, sizeof(struct ifaddrmsg));
-	netlink_finish(request, note_address, &ifindex);
-	return ifindex == 0;
-}
-
 /* Merged frames would not fit the port. Returns whether it was on. */
 static bool set_gro(unsigned int ifindex, bool on)
 {
@@ -247,6 +228,34 @@ static void remove_filters(unsigned int ifindex)
 		change_qdisc(RTM_DELQDISC, 0, ifindex);
 }
 
+static void cross_off_if_addressed(const struct link_address *address, void *context)
+{
+	unsigned int *ifindex = context;
+
+	if (address->ifindex == *ifindex && !address->link_scope)
+		*ifindex = 0;
+}
+
+int shared_interface_check(const struct port *port)
+{
+	unsigned int shared = ethdev_of(port)->kernel_ifindex, unaddressed = shared;
+	char name[IF_NAMESIZE] = "";
+
+	if (!shared)
+		return 0;
+	if_indextoname(shared, name);
+	link_addresses_visit(cross_off_if_addressed, &unaddressed);
+	if (!unaddressed)
+		return error_set("%s has an IP address, and this would cut it off: remove it, and "
+				 "pass it as --addr",
+				 name);
+	if (link_state(shared).has_master)
+		return error_set("%s belongs to a bridge or a bond, and this would cut that off: "
+				 "run 'ip link set %s nomaster'",
+				 name, name);
+	return 0;
+}
+
 int shared_interface_claim(struct port *port)
 {
 	unsigned int shared = ethdev_of(port)->kernel_ifindex;
@@ -255,10 +264,6 @@ int shared_interface_claim(struct port *port)
 	if (!shared)
 		return 0;
 	if_indextoname(shared, name);
-	if (has_address(shared))
-		return error_set("%s has an IP address, and this would cut it off: remove it, and "
-				 "pass it as --addr",
-				 name);
 
 	unsigned int mtu = link_state(shared).mtu;
 

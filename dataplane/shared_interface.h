@@ -12,7 +12,12 @@
 
 #include "dataplane/port.h"
 
-/* After `netdev_create`. Does nothing for other ports. Returns 0, or -1 with an error. */
+/* These do nothing for other ports. The first two return 0, or -1 with an error. */
+
+/* Before the port starts, which would take the host's traffic: refuses an interface that is in use.
+ */
+int shared_interface_check(const struct port *port);
+/* After `netdev_create`. */
 int shared_interface_claim(struct port *port);
 /* Puts the interface back as it was. */
 void shared_interface_release(struct port *port);

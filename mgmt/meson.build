@@ -10,6 +10,6 @@ executable('rnicd', 'rnicd.c', dependencies: [mgmt, dependency('libsystemd')], i
 
 # It takes a few plain functions from the dataplane, and loads nothing of DPDK.
 executable('rnic',
-  'cli/ask.c', 'cli/capture.c', 'cli/doctor.c', 'cli/doctor_device.c', 'cli/main.c', 'cli/show.c',
-  'cli/sysfs.c', 'cli/top.c', 'run_verbs.c',
+  'cli/ask.c', 'cli/capture.c', 'cli/doctor.c', 'cli/doctor_device.c', 'cli/main.c', 'cli/run.c',
+  'cli/show.c', 'cli/sysfs.c', 'cli/top.c',
   dependencies: [dataplane, jansson, verbs_location], install: true)

@@ -186,6 +186,9 @@ int options_parse(struct options *options, int count, char **arguments)
 		if (parse_option(options, option, lines, typed) < 0)
 			return -1;
 	}
+	if (split + optind < count)
+		return error_set("'%s' follows a second '--': one is enough",
+				 arguments[split + optind]);
 	optind = 0;
 	return 0;
 }

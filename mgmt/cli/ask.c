@@ -18,9 +18,14 @@ enum { ANSWER_SECONDS = 60 };
 FILE *daemon_connect(void)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	if (!memccpy(address.sun_path, verbs_socket_path(), '\0', sizeof(address.sun_path))) {
+		errno = ENAMETOOLONG;
+		return NULL;
+	}
+
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-	snprintf(address.sun_path, sizeof(address.sun_path), "%s", verbs_socket_path());
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = ANSWER_SECONDS },
 		   sizeof(struct timeval));
 	if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
@@ -29,17 +34,23 @@ FILE *daemon_connect(void)
 	return NULL;
 }
 
-json_t *daemon_exchange(FILE *daemon, const char *command)
+FILE *daemon_require(void)
 {
-	char *line = NULL, refusal[2 * KIB];
-	size_t size;
+	FILE *daemon = daemon_connect();
 
 	if (!daemon)
 		errx(EXIT_FAILURE, "no daemon answers at %s (%s): %s", verbs_socket_path(),
 		     strerror(errno),
-		     errno == EACCES ? "join the group rnic, or run as root"
-				     : "start rnicd, or set $RNIC_SOCKET");
+		     errno == EACCES ? "join the group that owns it, or run as root"
+				     : "start one with 'rnicd -l 0-1 -a PCI-ADDRESS -- --addr "
+				       "ADDRESS/BITS', or set $RNIC_SOCKET");
+	return daemon;
+}
 
+json_t *daemon_exchange(FILE *daemon, const char *command)
+{
+	char *line = NULL, refusal[2 * KIB];
+	size_t size;
 	bool replied =
 		dprintf(fileno(daemon), "%s\n", command) > 0 && getline(&line, &size, daemon) > 0;
 	json_t *answer = replied ? json_loads(line, 0, NULL) : NULL;
@@ -57,7 +68,7 @@ json_t *daemon_exchange(FILE *daemon, const char *command)
 
 json_t *ask(const char *command)
 {
-	FILE *daemon = daemon_connect();
+	FILE *daemon = daemon_require();
 	json_t *answer = daemon_exchange(daemon, command);
 
 	fclose(daemon);

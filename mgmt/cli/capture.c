@@ -67,11 +67,10 @@ int run_capture(const struct invocation *call)
 		 call->count, call->port ?: "");
 
 	json_t *before = ask("stats");
-	FILE *daemon = daemon_connect();
+	FILE *daemon = daemon_require();
 
 	/* The stream must not take what follows the answer. */
-	if (daemon)
-		setbuf(daemon, NULL);
+	setbuf(daemon, NULL);
 	json_decref(daemon_exchange(daemon, command));
 	connection = fileno(daemon);
 	sigaction(SIGINT, &on_signal, NULL);

@@ -3,12 +3,14 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <net/if.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "dataplane/log.h"
+#include "dataplane/netlink.h"
 #include "mgmt/cli/ask.h"
 #include "mgmt/cli/command.h"
 #include "mgmt/cli/show.h"
@@ -62,13 +64,13 @@ static void check_hugepages(const json_t *status)
 
 	if (status && json_is_false(json_object_get(status, "hugepages"))) {
 		report(WARNING, "hugepages", "rnicd runs without them, which is slower");
-		advise("dpdk-hugepages.py -p 2M --setup 2G, and drop --no-huge");
+		advise(RESERVE_HUGEPAGES ", and drop --no-huge");
 	} else if (status || free_mib >= HUGEPAGE_MIB_MIN) {
 		report(FINE, "hugepages", "%ld MiB, %ld MiB free", reserved, free_mib);
 	} else {
 		report(FAULT, "hugepages", "%ld MiB are free, and rnicd needs %d MiB", free_mib,
 		       HUGEPAGE_MIB_MIN);
-		advise("dpdk-hugepages.py -p 2M --setup 2G");
+		advise(RESERVE_HUGEPAGES);
 	}
 }
 
@@ -80,7 +82,37 @@ static void check_tun(void)
 	advise("modprobe tun");
 }
 
-static void check_port(const json_t *status, const json_t *port)
+static bool limits_arp(const char *interface)
+{
+	return sysfs_number("/proc/sys/net/ipv4/conf/%s/arp_ignore", interface) > 0;
+}
+
+/* Another interface in a port's subnet hears its ARP requests, and by default answers them. */
+static void check_neighbour_interface(const struct link_address *other, void *port)
+{
+	const char *name = text_of(port, "name");
+	char interface[IF_NAMESIZE];
+	struct cidr own;
+	json_t *text;
+	size_t i;
+
+	if (!ip_is_v4(&other->cidr.ip) || !if_indextoname(other->ifindex, interface) ||
+	    strcmp(interface, name) == 0 || strcmp(interface, "lo") == 0 || limits_arp(interface) ||
+	    limits_arp("all"))
+		return;
+	json_array_foreach(json_object_get(port, "addresses"), i, text) {
+		if (!cidr_parse(json_string_value(text), &own) ||
+		    !cidr_contains(&own, &other->cidr.ip))
+			continue;
+		report(WARNING, "arp", "%s is in the subnet of %s, and may draw its clients away",
+		       interface, name);
+		advise("sysctl net/ipv4/conf/%s/arp_ignore=1 net/ipv4/conf/%s/arp_announce=2",
+		       interface, interface);
+		return;
+	}
+}
+
+static void check_port(const json_t *status, json_t *port)
 {
 	const char *name = text_of(port, "name"), *device = text_of(port, "device");
 
@@ -98,6 +130,7 @@ static void check_port(const json_t *status, const json_t *port)
 		report(WARNING, "address", "%s has no address that clients can use", name);
 		advise("pass --addr, or run 'ip address add ADDRESS/BITS dev %s'", name);
 	}
+	link_addresses_visit(check_neighbour_interface, port);
 	report(number_of(port, "mtu") >= FULL_MTU ? FINE : WARNING, "mtu",
 	       "%s has MTU %lld, so RoCE packets carry %lld bytes", name, number_of(port, "mtu"),
 	       number_of(port, "path_mtu"));
@@ -238,5 +271,6 @@ int run_doctor(const struct invocation *call)
 		show_findings();
 	json_decref(status);
 	json_decref(table);
+	netlink_close();
 	return any_fault ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -7,6 +7,9 @@
 
 #define PCI_DEVICE "/sys/bus/pci/devices/%s"
 
+/* Not --setup, which first takes away every size of page on every node. */
+#define RESERVE_HUGEPAGES "dpdk-hugepages.py -p 2M --reserve 2G --mount"
+
 /* Fits the largest path MTU, over IPv6 too. */
 enum { FULL_MTU = 4200 };
 

@@ -97,7 +97,7 @@ static void check_numa(const char *address, const json_t *status)
 		report(FINE, "numa", "%s is equally near to all CPUs", address);
 	} else if (hugepage_mib(node, "nr") == 0) {
 		report(FAULT, "numa", "%s is on node %d, which has no hugepages", address, node);
-		advise("dpdk-hugepages.py -p 2M --node %d --setup 2G", node);
+		advise(RESERVE_HUGEPAGES " --node %d", node);
 	} else if (remote_core) {
 		report(WARNING, "numa", "%s is on node %d, and a poll core is not", address, node);
 		advise("take the CPUs for -l from %s", cpus.text);
@@ -158,7 +158,6 @@ static struct vf_settings read_vf_settings(const char *address, const char *pf)
 	link->ifi_index = (int)if_nametoindex(pf);
 	mnl_attr_put_u32(request, IFLA_EXT_MASK, RTEXT_FILTER_VF | RTEXT_FILTER_SKIP_STATS);
 	netlink_finish(request, read_vf_list, &vf);
-	netlink_close();
 	return vf;
 }
 

@@ -9,7 +9,6 @@
 #include "mgmt/cli/ask.h"
 #include "mgmt/cli/command.h"
 #include "mgmt/cli/show.h"
-#include "mgmt/run_verbs.h"
 
 enum { LINE_BYTES = 200, WORDS_MAX = 6 };
 
@@ -223,7 +222,7 @@ int main(int count, char **arguments)
 	struct invocation call = { 0 };
 
 	if (count > 1 && strcmp(arguments[1], "run") == 0)
-		return run_verbs(arguments + 2);
+		run_verbs(arguments + 2);
 
 	const struct command *command = parse(&call, count, arguments);
 	int status = command->run ? command->run(&call) : ask_and_show(command, &call);

@@ -53,7 +53,7 @@ def test_a_healthy_machine_passes(tmp_path):
 
 
 @pytest.mark.parametrize("changes, fix, status", [
-    ({f"kernel/mm/{PAGES}/free_hugepages": "100"}, "dpdk-hugepages.py -p 2M --setup", 1),
+    ({f"kernel/mm/{PAGES}/free_hugepages": "100"}, "dpdk-hugepages.py -p 2M --reserve", 1),
     ({f"devices/system/node/node1/{PAGES}/nr_hugepages": "0"}, "--node 1", 1),
     ({f"{DEVICES}/{VF}/iommu_group": None}, "intel_iommu=on", 1),
     ({f"kernel/iommu_groups/7/devices/{PF}": f"@{DEVICES}/{PF}"}, f"unbind {PF}", 1),
@@ -79,3 +79,12 @@ def test_it_sees_a_running_daemons_troubles(network, new_rnicd):
     assert "--mtu 4200" in rnicd.run(["rnic", "doctor"])
     network.ip_batch(f"link set {rnicd.cables[0]} down")
     wait_until(lambda: "has no link" in rnicd.run(["rnic", "doctor"], check=False), "the fault")
+
+
+def test_it_finds_an_interface_that_answers_arp_for_a_port(network, rnicd):
+    network.plug(rnicd, "other", 9000)
+    rnicd.ip_batch(f"address add {network.new_address().cidrs[0]} dev other")
+    findings = json.loads(rnicd.run(["rnic", "doctor", "--json"]))
+    [fix] = [row["fix"] for row in findings if row["check"] == "arp"]
+    rnicd.run(fix)
+    assert "arp" not in rnicd.run(["rnic", "doctor"])

@@ -21,6 +21,8 @@ def failure_of(rnicd):
     (["--colour"], "--colour"),
     (["--addr", "198.18.0.300/24"], "198.18.0.300"),
     (["--addr", "7=198.18.9.1/24"], "7"),
+    (["--addr", "127.0.0.1/8"], "lo already has 127.0.0.1"),
+    (["--", "--spin"], "second '--'"),
     (["--mtu", "huge"], "huge"),
     (["--cache", "plenty"], "plenty"),
     (["--lease", "-1"], "-1"),
@@ -40,6 +42,22 @@ def test_having_no_port_is_explained(new_rnicd):
     rnicd = new_rnicd(launch=False)
     del rnicd.eal[rnicd.eal.index("--vdev"):]
     assert "--vdev" in failure_of(rnicd)
+
+
+@pytest.mark.parametrize("use, cause", [
+    ("ip address add 198.19.0.1/24 dev veth0", "has an IP address"),
+    ("ip link add uplink type bridge; ip link set veth0 master uplink", "nomaster"),
+])
+def test_an_interface_that_the_host_uses_is_left_alone(new_rnicd, use, cause):
+    rnicd = new_rnicd(launch=False)
+    rnicd.run(use)
+    assert cause in failure_of(rnicd)
+
+
+def test_the_netdev_keeps_its_ports_mac_address(rnicd):
+    rnicd.run("ip link set rnic0 address 02:00:00:00:00:99")
+    wait_until(lambda: len(set(rnicd.run("cat /sys/class/net/{rnic0,veth0}/address").split())) == 1,
+               "the address to return")
 
 
 def test_too_little_memory_is_explained(new_rnicd):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 
 import pytest
 
@@ -12,15 +13,15 @@ from verbs_fixtures import run_pair
 
 pytestmark = pytest.mark.vf
 
+VF_MAC = "02:00:00:00:00:02"
 # The VF asks the PF's driver for its MAC and MTU, so the PF stays up.
 MAKE_VF = """
 modprobe -a vfio-pci vfio_iommu_type1 tun
 pf=/sys/class/net/eth0/device
 ip address flush dev eth0
-sysctl -qw net.ipv4.conf.eth0.arp_ignore=1
 echo 0 >$pf/sriov_drivers_autoprobe
 echo 1 >$pf/sriov_numvfs
-ip link set eth0 vf 0 mac 02:00:00:00:00:02
+ip link set eth0 vf 0 mac {mac}
 vf=$(basename "$(readlink $pf/virtfn0)")
 echo vfio-pci >/sys/bus/pci/devices/$vf/driver_override
 echo $vf >/sys/bus/pci/drivers/vfio-pci/bind
@@ -37,7 +38,7 @@ class Server(Guest):
 
     def __init__(self, network):
         super().__init__(network, nic="igb")
-        self.vf = self.run(MAKE_VF.format(build=BUILD)).strip()
+        self.vf = self.run(MAKE_VF.format(build=BUILD, mac=VF_MAC)).strip()
         self.daemon = None
 
     def launch(self, eal="-l 0"):
@@ -89,6 +90,12 @@ def test_linux_mounts_it_and_perftest_runs(server, guest):
         assert " 8192 " in output
     server.stop()
     server.call(checks.check_all, "/export")
+
+
+def test_only_the_vf_answers_arp(server, host):
+    server.launch()
+    replies = host.run(f"busybox arping -b -c 3 -w 5 -I eth0 {server.ip}")
+    assert set(re.findall(r"\[(.*)\]", replies)) == {VF_MAC}
 
 
 def test_a_mount_keeps_its_data_through_resets(server, guest):

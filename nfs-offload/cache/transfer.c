@@ -140,6 +140,14 @@ static int write_rest(int fd, struct disk_transfer *transfer)
 	return 0;
 }
 
+/* A direct write was refused for its alignment, or io_uring gave up on it: the disk is not at
+ * fault. */
+static bool was_not_tried(ssize_t result)
+{
+	return result == -EINVAL || result == -EAGAIN || result == -EINTR || result == -ECANCELED ||
+	       result == -ENOMEM;
+}
+
 /* Finishes each transfer from the `result` that it has so far. */
 static int finish_plan(const struct plan *plan, int fd)
 {
@@ -148,7 +156,7 @@ static int finish_plan(const struct plan *plan, int fd)
 	for (size_t i = 0; i < plan->count; i++) {
 		struct disk_transfer *transfer = &plan->transfers[i];
 		unsigned int page_count = transfer->piece_count;
-		ssize_t status = transfer->result == -EINVAL ? 0 : transfer->result;
+		ssize_t status = was_not_tried(transfer->result) ? 0 : transfer->result;
 
 		if (status >= 0) {
 			counter_add(&nfs_disk_direct_bytes, status);

@@ -230,6 +230,9 @@ static int open_store(struct store *store, struct inode *inode)
 		return -EAGAIN;
 	if (direct)
 		store->file.direct = reopen(view, O_WRONLY | O_DIRECT);
+	/* Without O_NONBLOCK, or on some file systems io_uring fails what would have to wait. */
+	if (store->file.direct >= 0)
+		fcntl(store->file.direct, F_SETFL, O_DIRECT);
 	watch_add(inode, read_fd);
 	/* Small batches in a small cache, so that writers get room while the rest is written. */
 	if (batch_create(&store->batch,

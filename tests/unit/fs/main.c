@@ -14,7 +14,8 @@ static const struct {
 } groups[] = {
 	{ "access", test_access },     { "data", test_data },	{ "exports", test_exports },
 	{ "failures", test_failures }, { "files", test_files }, { "model", test_model },
-	{ "scale", test_scale },       { "state", test_state }, { "threads", test_threads },
+	{ "power", test_power },       { "scale", test_scale }, { "state", test_state },
+	{ "threads", test_threads },
 };
 
 int main(int count, char **arguments)

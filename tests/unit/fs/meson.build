@@ -1,4 +1,5 @@
-fs_groups = ['access', 'data', 'exports', 'failures', 'files', 'model', 'scale', 'state', 'threads']
+fs_groups = ['access', 'data', 'exports', 'failures', 'files', 'model', 'power', 'scale', 'state',
+  'threads']
 fs_test_sources = ['main.c', 'rig.c']
 foreach group : fs_groups
   fs_test_sources += 'test_' + group + '.c'

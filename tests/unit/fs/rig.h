@@ -105,4 +105,4 @@ const char *local_text(const char *path);
 
 /* Each file of tests. */
 int test_access(void), test_data(void), test_exports(void), test_failures(void), test_files(void),
-	test_model(void), test_scale(void), test_state(void), test_threads(void);
+	test_model(void), test_power(void), test_scale(void), test_state(void), test_threads(void);

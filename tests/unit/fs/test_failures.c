@@ -126,6 +126,35 @@ static void a_failed_sync_is_reported_and_changes_the_verifier(void **state __rt
 	assert_int_not_equal(call->verifier, verifier);
 }
 
+static void refuse_direct_writes(int fd, struct disk_transfer *transfers, size_t count)
+{
+	int flags = fcntl(fd, F_GETFL);
+
+	if (!(flags & O_DIRECT)) {
+		real_disk.write(fd, transfers, count);
+		return;
+	}
+	assert_false(flags & O_NONBLOCK);
+	for (size_t i = 0; i < count; i++)
+		transfers[i].result = faulty.write_error;
+}
+
+static void a_write_that_io_uring_gives_up_on_is_made_the_other_way(void **state __rte_unused)
+{
+	static const int errors[] = { -EAGAIN, -EINTR, -ECANCELED, -ENOMEM, -EINVAL };
+	static const uint8_t page[PAGE_BYTES] = { 1 };
+	static struct disk refusing;
+	struct fs_handle file = use_faulty_disk();
+
+	refusing = (struct disk){ real_disk.read, refuse_direct_writes, faulty_sync };
+	disk = &refusing;
+	for (size_t i = 0; i < RTE_DIM(errors); i++) {
+		faulty.write_error = errors[i];
+		assert_ok(write_bytes(&file, i * PAGE_BYTES, page, PAGE_BYTES, FS_FILE_SYNC));
+		assert_int_equal(faulty.synced_length, (i + 1) * PAGE_BYTES);
+	}
+}
+
 static void a_failed_read_is_reported_and_not_cached(void **state __rte_unused)
 {
 	struct fs_handle file = use_faulty_disk();
@@ -313,6 +342,7 @@ int test_failures(void)
 	const struct CMUnitTest tests[] = {
 		ON_DISK(a_failed_write_back_reaches_the_client),
 		ON_DISK(a_failed_sync_is_reported_and_changes_the_verifier),
+		ON_DISK(a_write_that_io_uring_gives_up_on_is_made_the_other_way),
 		ON_DISK(a_failed_read_is_reported_and_not_cached),
 		ON_DISK(a_create_that_must_be_tried_again_leaves_nothing),
 		ON_DISK(a_stop_flushes_or_says_that_it_could_not),

@@ -90,7 +90,8 @@ static int start_write(struct nfs3_call *call, struct xdr_in *args)
 		return nfs3_refuse(call, -EINVAL);
 
 	call->fs.done = pages_taken;
-	result = fs_take_pages(&call->fs, call->io.offset, call->io.length, call->io.pages);
+	result = fs_prepare_write(&call->fs, &call->file, call->io.offset, call->io.length,
+				  call->io.pages);
 	if (likely(result != FS_PENDING))
 		pages_taken(&call->fs, result);
 	return FS_PENDING;

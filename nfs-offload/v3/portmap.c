@@ -292,7 +292,8 @@ static void add_mappings(const struct rpc_program *const *list)
 /* Not before the cores run, or a slow start would use up the first request's time. */
 static void announce(struct task *task __rte_unused)
 {
-	portmap_refresh();
+	if (!host.stopped)
+		portmap_refresh();
 }
 
 int portmap_start(const struct rpc_program *const *announced)

@@ -190,7 +190,10 @@ static enum nfs4_status write_permitted(struct compound *c)
 {
 	const struct io_args *args = &c->args.io;
 
-	return nfs4_after(c, fs_take_pages(&c->fs, args->offset, args->length, c->pages), receive);
+	return nfs4_after(
+		c,
+		fs_prepare_write(&c->fs, &c->current.handle, args->offset, args->length, c->pages),
+		receive);
 }
 
 static enum nfs4_status write_file(struct compound *c)

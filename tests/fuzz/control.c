@@ -1,4 +1,5 @@
 /* What a local user can send to the control socket. Each record is one write. */
+#include <signal.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -12,6 +13,8 @@
 
 static void start(void)
 {
+	/* As in the daemon. */
+	signal(SIGPIPE, SIG_IGN);
 	setenv("RNIC_SOCKET", SOCKET_PATH, true);
 	files_start();
 	REQUIRE(control_claim() == 0 && control_start() == 0);

@@ -12,6 +12,9 @@ enum { INPUTS_PER_START = 200 };
 
 /* Made when the process starts, so that no input holds it. */
 static uint64_t secret[2];
+/* How every handle of the export begins, with its length. */
+static uint8_t handle_start[3 * XDR_UNIT];
+static unsigned int inputs_left = INPUTS_PER_START;
 
 static void write_file(const char *path, const void *bytes, size_t length, off_t offset)
 {
@@ -45,13 +48,20 @@ static void set_handle_token(const char *token, const char *name)
 
 	xdr_put_opaque(&out, handle.bytes, handle.length);
 	token_set(token, bytes, xdr_position(&out));
+	memcpy(handle_start, bytes, sizeof(handle_start));
+}
+
+void files_restart(void)
+{
+	server_restart();
+	/* The next input must not meet this one's grace period. */
+	inputs_left = 1;
 }
 
 void files_reset(void)
 {
-	static unsigned int inputs;
-
-	if (++inputs % INPUTS_PER_START == 0) {
+	if (--inputs_left == 0) {
+		inputs_left = INPUTS_PER_START;
 		files_stop();
 		files_start();
 	}
@@ -67,5 +77,10 @@ void files_reset(void)
 
 void files_check_reply(const void *bytes, size_t length)
 {
+	const uint8_t *handle = memmem(bytes, length, handle_start, sizeof(handle_start));
+	size_t handle_bytes = XDR_UNIT + xdr_padded(load_be32(handle_start));
+
 	REQUIRE(!memmem(bytes, length, secret, sizeof(secret)));
+	if (handle && range_fits(handle - (const uint8_t *)bytes, handle_bytes, length))
+		token_set("$got", handle, handle_bytes);
 }

@@ -133,6 +133,15 @@ const struct target frames_target = {
 		"1 0 0 0" PACKET(20, 0) "7*64" PACKET(22, 1) "7" PACKET(26, 5) PLACE "260 7*64" PACKET(29, 6) "9 7",
 		"2 4 1 0" PACKET(64, 0) "0x11111111 5 7*8" PACKET(65, 0) "0x11111111 5 9 7"
 			" ; 0x10000 0x6400ffff 0xffffff 0 0x11111111 5 7",
+		/* Requests and responses that come early, twice, or never. */
+		"0 0 0 0" PACKET(04, 2) "7" PACKET(0c, 3) PLACE "600" PACKET(04, 1) PACKET(04, 0x80000000)
+			PACKET(04, 1) PACKET(0c, 4) PLACE "344" PACKET(04, 6) " ; 0x80000",
+		"0 0 0 0" PACKET(0f, 2) "0 7*22" PACKET(0e, 1) "7*64" PACKET(12, 6) "0 0 5"
+			PACKET(0d, 0) "0 7*64" PACKET(11, 7) "0x60000000" PACKET(11, 7) "0x1f000000 ; 0x80000",
+		"0 4 2 0" PACKET(10, 0) "0 7*150 ; 0x80000 ; 0x80000" PACKET(11, 1) "0x21000000",
+		/* A mark of congestion, a notice, and a frame in pieces. */
+		"0 0 0 0 ; 0x903 0x0400ffff $qpn 0" PACKET(81, 0) "0*4" PACKET(0d, 0) "0 7*64"
+			" ; 0x110000 0x0a00ffff $qpn 1 " PLACE "8 7 7 ; 0x80000",
 		NULL },
 };
 /* clang-format on */

@@ -31,7 +31,9 @@ void target_list_seeds(const struct target *target, void (*take)(const uint8_t *
 
 /* script.c */
 
-enum { TOKEN_BYTES = 4, RECORDS_MAX = 24, RECORD_MAX = 160 * 1024 };
+#define SEPARATOR "$end"
+
+enum { TOKEN_BYTES = 4, RECORDS_MAX = 32, RECORD_MAX = 160 * 1024 };
 
 struct script {
 	const uint8_t *next, *end;
@@ -59,16 +61,28 @@ void seed_finish(void);
 /* Where `seed_finish` delivers. */
 extern void (*seed_taker)(const uint8_t *seed, size_t length);
 
+/* mutate.c */
+
+void mutations_add_seed(const uint8_t *seed, size_t length);
+/* Makes one change, the same for the same `seed`. Returns the new length, at most `room`. */
+size_t mutate(uint8_t *input, size_t length, size_t room, unsigned int seed);
+
 /* files.c: what the targets with an NFS server share. */
 
 void files_start(void);
 void files_stop(void);
 /* Makes the export's contents anew, and tokens for their handles: $top, $fil, $dir and $lnk. */
 void files_reset(void);
-/* Requires that these bytes from the server hold nothing from outside the export. */
+/* Restarts the server on the same state folder and files. */
+void files_restart(void);
+/*
+ * Requires that these bytes from the server hold nothing from outside the export. A handle among
+ * them becomes $got.
+ */
 void files_check_reply(const void *bytes, size_t length);
 
 /* programs.c */
+void programs_start(void);
 void program_run(uint32_t program, uint32_t version, const uint8_t *input, size_t length);
 
 /* wire.c: for targets that make up frames from port 1 to port 0. */

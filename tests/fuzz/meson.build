@@ -1,7 +1,7 @@
 fuzz_needs = [sim_server, mgmt, iwarp_rig]
 fuzz_targets = static_library('fuzz_targets',
   'cm.c', 'control.c', 'exports.c', 'files.c', 'frames.c', 'program_seeds.c', 'programs.c',
-  'iwarp.c', 'rings.c', 'script.c', 'targets.c', 'transports.c', 'wire.c',
+  'iwarp.c', 'mutate.c', 'rings.c', 'script.c', 'targets.c', 'transports.c', 'wire.c',
   dependencies: fuzz_needs)
 
 fuzz_replay = executable('fuzz-replay', 'replay.c', link_with: fuzz_targets,

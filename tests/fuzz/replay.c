@@ -11,23 +11,28 @@ enum { COPIES = 30 };
 static const struct target *target;
 
 /* In memory of its own size, so that the sanitizer sees a read past its end. */
-static void run_changed(const uint8_t *input, size_t length, unsigned int changes)
+static void run_exactly(const uint8_t *input, size_t length)
 {
-	static unsigned int state;
-	uint8_t *copy = malloc(length);
+	uint8_t *copy = memcpy(malloc(length), input, length);
 
-	memcpy(copy, input, length);
-	while (changes--)
-		copy[rand_r(&state) % length] ^=
-			rand_r(&state) % 2 ? 1 << rand_r(&state) % 8 : 0xff;
 	target->run(copy, length);
 	free(copy);
 }
 
-static void run_seed(const uint8_t *seed, size_t length)
+static void run_seed(const uint8_t *seed, size_t seed_length)
 {
-	for (unsigned int copy = 0; copy < COPIES; copy++)
-		run_changed(seed, length, copy ? 1 + copy % 4 : 0);
+	static uint8_t input[MIB];
+	static unsigned int state;
+
+	run_exactly(seed, seed_length);
+	for (unsigned int copy = 1; copy < COPIES; copy++) {
+		size_t length = seed_length;
+
+		memcpy(input, seed, length);
+		for (unsigned int change = 0; change <= copy % 4; change++)
+			length = mutate(input, length, sizeof(input), rand_r(&state));
+		run_exactly(input, length);
+	}
 }
 
 static void run_file(const char *path)
@@ -37,7 +42,7 @@ static void run_file(const char *path)
 
 	if (!file)
 		err(EXIT_FAILURE, "%s", path);
-	run_changed(input, fread(input, 1, sizeof(input), file), 0);
+	run_exactly(input, fread(input, 1, sizeof(input), file));
 	fclose(file);
 }
 

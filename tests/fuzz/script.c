@@ -1,7 +1,5 @@
 #include "tests/fuzz/fuzz.h"
 
-#define SEPARATOR "$end"
-
 enum { TOKENS_MAX = 24, SEED_MAX = 16 * 1024 };
 
 static const uint8_t zeros[64 * KIB];

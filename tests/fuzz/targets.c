@@ -15,6 +15,7 @@ const struct target *target_start(const char *name, const char *writable)
 		network_start(2, 1, 4200);
 		if (targets[i]->start)
 			targets[i]->start();
+		target_list_seeds(targets[i], mutations_add_seed);
 		return targets[i];
 	}
 	errx(EXIT_FAILURE, "there is no target '%s'", name);

@@ -59,6 +59,12 @@ const struct target records_target = {
 		"0x80010080" ROOT_CALL(7) "$fil 0 1 65536 0 ; 65536 $big ; $max",
 		"0x80001084" ROOT_CALL(7) "$fil 0 0 4095 0 4095 $big ; 0 0x80000078" ROOT_CALL(6) "$fil 0 0 9999",
 		"0x80001080" ROOT_CALL(7) "$dir 0 0 4096 0 4096 $big ; 0x1000 $big 0x80001000 $big",
+		"0x80002080" ROOT_CALL(7) "$fil 0 0 8192 2 8192 $big $big",
+		"0x80010080" ROOT_CALL(7) "$fil 0 0 65535 0 65535 ; $max 0x80000078" ROOT_CALL(6) "$fil 0 0 65536",
+		"0x80002080" ROOT_CALL(7) "$fil 0 0 8192 9 8192 $big ; $big 0x80000028" CALL(0),
+		"0x80000028 $xid 0 3 100003 3 0 0*4 0x80000028 $xid 0 2 100003 9 0 0*4 0x80000028" CALL(22),
+		"0x80000028 $xid 0 2 100003 3 0 6 0 0 0 0x80000028 $xid 0 2 100003 3 0 0 0 1 0 0x80000004 1",
+		"0x80000074" ROOT_CALL(12) "$top 'file' ; 0x80000074" ROOT_CALL(12) "$top 'file' 0x80200000",
 		NULL },
 };
 /* clang-format on */

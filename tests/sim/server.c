@@ -16,6 +16,7 @@
 
 #define STATE_FOLDER SERVER_TOP "/state"
 
+static struct nfs_config config;
 static bool stopped;
 
 static int set_mounts(const char *path, struct mount_attr change)
@@ -53,18 +54,30 @@ void server_empty_folder(void)
 	REQUIRE(chmod(SERVER_FOLDER, 0777) == 0);
 }
 
+static void launch(void)
+{
+	if (nfs_service_start(&config))
+		errx(EXIT_FAILURE, "%s", error_text());
+}
+
 void server_start(uint64_t cache_bytes, unsigned int lease_seconds)
 {
 	static const char *const lines[] = { SERVER_FOLDER " *(rw,no_root_squash,insecure)" };
 
 	empty(STATE_FOLDER);
 	server_empty_folder();
-	if (nfs_service_start(&(struct nfs_config){ .export_lines = lines,
-						    .export_line_count = 1,
-						    .cache_bytes = cache_bytes,
-						    .state_dir = STATE_FOLDER,
-						    .lease_seconds = lease_seconds }))
-		errx(EXIT_FAILURE, "%s", error_text());
+	config = (struct nfs_config){ .export_lines = lines,
+				      .export_line_count = 1,
+				      .cache_bytes = cache_bytes,
+				      .state_dir = STATE_FOLDER,
+				      .lease_seconds = lease_seconds };
+	launch();
+}
+
+void server_restart(void)
+{
+	server_stop();
+	launch();
 }
 
 static void on_stopped(int result __rte_unused)

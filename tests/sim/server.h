@@ -28,6 +28,8 @@ void server_isolate(const char *writable);
 void server_start(uint64_t cache_bytes, unsigned int lease_seconds);
 /* Also requires that every call, page, frame and descriptor has come back. */
 void server_stop(void);
+/* Keeps the files and the state folder. */
+void server_restart(void);
 
 void server_empty_folder(void);
 /* `name` is in SERVER_FOLDER, or empty for the folder itself. */

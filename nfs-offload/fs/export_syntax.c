@@ -8,6 +8,7 @@
 #include "nfs-offload/fs/export_option.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 /* Every call from a new client is matched against each of them. */
 enum { RULES_MAX = 16384 };
@@ -78,6 +79,22 @@ static char take_character(struct reader *reader)
 	return (char)((at[1] - '0') << 6 | (at[2] - '0') << 3 | (at[3] - '0'));
 }
 
+static bool looks_at(const struct reader *reader, const char *text)
+{
+	return (size_t)(reader->end - reader->next) >= strlen(text) &&
+	       memcmp(reader->next, text, strlen(text)) == 0;
+}
+
+/* Habits of web pages and shells, whose other errors would not show the cause. */
+static int refuse_false_blank(const struct reader *reader)
+{
+	if (looks_at(reader, NO_BREAK_SPACE))
+		return error_set("there is a no-break space here; type a plain one");
+	if (looks_at(reader, "\\ "))
+		return error_set("a backslash does not escape a space; use double quotes or \\040");
+	return 0;
+}
+
 /* Reads the line's next word. Returns 1, 0 at the end of the line, or -1 with an error. */
 static int read_word(struct reader *reader, bool is_path)
 {
@@ -98,6 +115,12 @@ static int read_word(struct reader *reader, bool is_path)
 			reader->next++;
 			continue;
 		}
+		if (!quoted && refuse_false_blank(reader))
+			return -1;
+		if (!is_path && looks_at(reader, "#") && length > 0 &&
+		    reader->word[length - 1] == ')')
+			break;
+
 		char character = take_character(reader);
 
 		if (character == '\0')
@@ -255,10 +278,9 @@ static int parse_line(struct reader *reader, struct export_entries *entries)
 int exports_parse(struct export_entries *entries, const char *text, size_t length, const char *file)
 {
 	struct reader reader = { .next = text, .end = text + length, .file = file, .line = 1 };
-	const size_t mark_length = strlen(BYTE_ORDER_MARK);
 
-	if (length >= mark_length && memcmp(text, BYTE_ORDER_MARK, mark_length) == 0)
-		reader.next += mark_length;
+	if (looks_at(&reader, BYTE_ORDER_MARK))
+		reader.next += strlen(BYTE_ORDER_MARK);
 	for (; reader.next < reader.end; reader.line++) {
 		if (parse_line(&reader, entries) == 0)
 			reader.next += line_break(&reader, reader.next);

@@ -61,7 +61,7 @@ static void files_are_read_as_people_write_them(void **state __rte_unused)
 		  "/a *.lab.example=rw pc[0-9]?=ro @trusted=ro" },
 		{ "/a *(rw,sync,no_subtree_check,sec=sys,fsid=0,anonuid=-2,async,nohide)",
 		  "/a v4 *=rw" },
-		{ "/a x(rw) (ro)", "/a x=rw *=ro" },
+		{ "/a x(rw) (ro)#y(rw)", "/a x=rw *=ro" },
 		{ "/a x(rw)\n/a X(rw)", "/a x=rw" },
 	};
 
@@ -81,6 +81,8 @@ static void mistakes_are_refused_with_file_and_line(void **state __rte_unused)
 		{ "/a host (rw)", "every host" },
 		{ "/a \\\n#  x(rw)\n", "exports:2: /a goes on to no client" },
 		{ "/a ::ffff:198.18.0.0/16", "not a valid address" },
+		{ "/a\xc2\xa0x(rw)", "no-break space" },
+		{ "/my\\ files x", "does not escape" },
 		{ "/a x(rw", "parenthesis is not closed" },
 		{ "\"/a x(rw)", "quote is not closed" },
 		{ "/a x(rw),y(ro)", "spaces between clients" },

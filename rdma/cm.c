@@ -31,16 +31,27 @@ void cm_destroy(struct cm_id *id)
 	wire(id)->destroy(id);
 }
 
-int cm_bind(struct cm_id *id, const struct endpoint *local)
+static bool is_loopback(const struct in6_addr *ip)
 {
-	struct port *port = port_with_address(&local->ip);
+	return ip_is_v4(ip) ? ip_bytes(ip)[0] == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(ip);
+}
+
+int cm_bind(struct cm_id *id, const struct endpoint *wanted)
+{
+	struct endpoint local = *wanted;
+
+	/* As in Linux, a loopback address is bound like a wildcard. */
+	if (is_loopback(&local.ip))
+		memset(&local.ip.s6_addr[IPV4_MAPPED_BYTES], 0, sizeof(struct in_addr));
+
+	struct port *port = port_with_address(&local.ip);
 	int result;
 
 	if (id->local.port)
 		return -EINVAL;
-	if (!port && !ip_is_any(&local->ip))
+	if (!port && !ip_is_any(&local.ip))
 		return -EADDRNOTAVAIL;
-	result = wire(id)->bind(id, local);
+	result = wire(id)->bind(id, &local);
 	id->port = result == 0 ? port : NULL;
 	return result;
 }
@@ -69,10 +80,9 @@ int cm_listen(struct cm_id *id, unsigned int backlog)
 /* As in Linux, "this host" is the first address of the first device. */
 static struct in6_addr without_loopback(const struct in6_addr *ip)
 {
-	bool loopback = ip_is_v4(ip) ? ip_bytes(ip)[0] == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(ip);
 	const struct port_address *addresses = port_at(0)->addresses;
 
-	for (unsigned int i = 0; (loopback || ip_is_any(ip)) && i < PORT_ADDRESSES_MAX; i++)
+	for (unsigned int i = 0; (is_loopback(ip) || ip_is_any(ip)) && i < PORT_ADDRESSES_MAX; i++)
 		if (addresses[i].used && ip_is_v4(&addresses[i].cidr.ip) == ip_is_v4(ip))
 			return addresses[i].cidr.ip;
 	return *ip;
@@ -138,11 +148,8 @@ static int datagram_mask(struct ibv_qp_attr *attributes)
 	return attributes->qp_state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0;
 }
 
-static int connected_mask(const struct cm_id *id, struct ibv_qp_attr *attributes,
-			  const struct path *path)
+static int connected_mask(const struct cm_id *id, struct ibv_qp_attr *attributes)
 {
-	struct ibv_ah_attr *vector = &attributes->ah_attr;
-
 	if (attributes->qp_state == IBV_QPS_INIT) {
 		attributes->qp_access_flags =
 			IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
@@ -153,13 +160,6 @@ static int connected_mask(const struct cm_id *id, struct ibv_qp_attr *attributes
 		return IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 		       IBV_QP_MAX_QP_RD_ATOMIC;
 	}
-	vector->is_global = vector->port_num = 1;
-	vector->grh.traffic_class = path->traffic_class;
-	memcpy(&vector->grh.dgid, &path->destination, sizeof(path->destination));
-	for (unsigned int i = 0; i < PORT_ADDRESSES_MAX; i++)
-		if (id->port->addresses[i].used &&
-		    ip_equal(&id->port->addresses[i].cidr.ip, &path->source))
-			vector->grh.sgid_index = i;
 	return IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 	       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 }
@@ -179,6 +179,8 @@ int cm_qp_attributes(const struct cm_id *id, struct ibv_qp_attr *attributes, int
 			       .flow_label = attributes->ah_attr.grh.flow_label,
 			       .traffic_class = id->traffic_class };
 	*mask = IBV_QP_STATE | (id->service == CM_DATAGRAM ? datagram_mask(attributes)
-							   : connected_mask(id, attributes, path));
+							   : connected_mask(id, attributes));
+	if ((*mask & IBV_QP_AV) && !path_describe(path, id->port, &attributes->ah_attr))
+		return -EADDRNOTAVAIL;
 	return 0;
 }

@@ -27,13 +27,14 @@ struct cm_offer {
 	uint8_t responder_resources, initiator_depth;
 	uint8_t retry_count, rnr_retry_count;
 	bool flow_control, srq;
+	/* iWARP's passive side may tire of waiting for a first frame that was never promised. */
+	bool speaks_first;
 	uint8_t private_length;
 	uint8_t private_data[CM_PRIVATE_DATA_MAX];
 };
 
 enum cm_event_type {
-	/* For a new identifier with the listener's handler and context: accept, reject or destroy.
-	 */
+	/* On a new identifier with the listener's handler: accept, reject or destroy it. */
 	CM_REQUEST,
 	/* The peer accepted a connection: make the QP ready, then call `cm_establish`. */
 	CM_ACCEPTED,
@@ -46,11 +47,20 @@ enum cm_event_type {
 };
 
 /* Reasons for a rejection (IBTA 12.6.7.2), on every wire. */
-enum { CM_REJECT_NO_LISTENER = 8, CM_REJECT_PATH_MTU = 26, CM_REJECT_BY_USER = 28 };
+enum cm_reject_reason {
+	CM_REJECT_TIMEOUT = 4,
+	CM_REJECT_NO_LISTENER = 8,
+	CM_REJECT_TRANSPORT = 9,
+	CM_REJECT_PATH_MTU = 26,
+	CM_REJECT_BY_USER = 28,
+};
+
+/* How a datagram service answers (IBTA 12.11.2). */
+enum cm_datagram_status { CM_DATAGRAM_OK, CM_DATAGRAM_NO_LISTENER, CM_DATAGRAM_REJECTED };
 
 struct cm_event {
 	enum cm_event_type type;
-	/* The reason of a rejection or refusal (IBTA 12.6.7.2, 12.11.2), or -ETIMEDOUT. */
+	/* From one of the two lists above, or -ETIMEDOUT. */
 	int status;
 	struct cm_offer offer;
 	/* For CM_REQUEST. */
@@ -64,8 +74,7 @@ struct cm_id {
 	/* May be set before connecting or accepting. */
 	uint8_t traffic_class;
 	uint8_t ack_timeout;
-	/* May be set before binding: :: does not take IPv4; the port may be shared until
-	 * `cm_listen`. */
+	/* May be set before binding: :: takes no IPv4; the port is shared until `cm_listen`. */
 	bool ipv6_only, reuse_address;
 
 	/* Read-only. `port` is NULL while the local address is a wildcard. */
@@ -85,7 +94,7 @@ void cm_destroy(struct cm_id *id);
 /* The rest return 0 or a negative errno. */
 
 /* Port 0 picks a free unprivileged one. Who may bind which port is the caller's business. */
-int cm_bind(struct cm_id *id, const struct endpoint *local);
+int cm_bind(struct cm_id *id, const struct endpoint *wanted);
 /* `backlog` bounds the requests that wait for an answer; 0 is a default. */
 int cm_listen(struct cm_id *id, unsigned int backlog);
 /* Sets the destination, and binds to a port and source address that lead there. */

@@ -1,6 +1,8 @@
 /* Where packets go: a connected QP's peer, or an address handle. */
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include "dataplane/port.h"
 
 /* The protocols that can carry a QP. */
@@ -23,3 +25,5 @@ bool path_is_valid(const struct path *path);
 /* Starts finding the next hop; sends wait for it. Any core. Returns 0, -EINVAL or -ENOMEM. */
 int path_open(struct path *path, struct port *port);
 void path_close(struct path *path);
+/* As verbs name it. Control core. Returns false if the port does not have the source address. */
+bool path_describe(const struct path *path, const struct port *port, struct ibv_ah_attr *vector);

@@ -20,6 +20,7 @@ enum {
 };
 
 #define CLOSING_TIME (10 * SECOND)
+#define BACKLOG_RETRY_TIME MILLISECOND
 
 COUNTER(iwarp_refused_overload,
 	"Connections dropped at a limit on sockets or unfinished handshakes")
@@ -201,11 +202,25 @@ static void cut_off(struct timer *timer)
 	shutdown(container_of(timer, struct dialog, timer)->line.socket, SHUT_RDWR);
 }
 
+/* What the QP has reported as sent must get into the socket first. */
+static void stop_sending(struct timer *timer)
+{
+	struct dialog *dialog = container_of(timer, struct dialog, timer);
+
+	if (dialog->line.backed_up && core_now() < dialog->give_up_at) {
+		timer_arm(timer, BACKLOG_RETRY_TIME, stop_sending);
+		return;
+	}
+	shutdown(dialog->line.socket, SHUT_WR);
+	timer_arm(timer, CLOSING_TIME, cut_off);
+}
+
 void dialog_hang_up(struct dialog *dialog)
 {
-	shutdown(dialog->line.socket, SHUT_WR);
-	if (!timer_armed(&dialog->timer))
-		timer_arm(&dialog->timer, CLOSING_TIME, cut_off);
+	if (timer_armed(&dialog->timer))
+		return;
+	dialog->give_up_at = core_now() + CLOSING_TIME;
+	stop_sending(&dialog->timer);
 }
 
 void dialog_free(struct dialog *dialog)

@@ -113,6 +113,7 @@ void opening_answer(struct dialog *dialog, const struct cm_offer *offer, bool re
 	set_traffic_class(dialog);
 	greet(dialog, reply, offer);
 	dialog->line.ready_form = reply.ready_forms;
+	dialog->line.speaks_first = offer->speaks_first;
 	dialog->line.reads_max = reply.outbound_depth;
 	if (rejects)
 		dialog_close(dialog);

@@ -6,6 +6,8 @@
 
 /* For each step of a handshake, the ready-to-receive message included. */
 #define HANDSHAKE_TIME (10 * SECOND)
+/* A send has waited this long for a peer that promised no first frame: it may never come. */
+#define FENCE_TIME SECOND
 
 struct line {
 	int socket;
@@ -14,6 +16,8 @@ struct line {
 	bool passive;
 	/* What the active side sends first; 0 on a passive side that negotiated none. */
 	enum ready_form ready_form;
+	/* As in `struct cm_offer`. */
+	bool speaks_first;
 	/* The Reads that we may have outstanding. */
 	uint16_t reads_max;
 	/* Stands for the peer's QPN, which iWARP lacks. Only a QP that was given it is served. */
@@ -22,6 +26,8 @@ struct line {
 	/* The QP that it is for. */
 	const struct port *port;
 	uint32_t qpn;
+	/* The QP holds bytes of completed requests that the socket had no room for. */
+	atomic_bool backed_up;
 	/* Runs on the control core when the QP is done with it, or does not take it. */
 	void (*returned)(struct task *task);
 	struct task task;

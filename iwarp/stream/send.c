@@ -266,6 +266,8 @@ void sender_run(struct stream *self)
 	if (sender->batch && stream_is_up(self)) {
 		int result = batch_send(sender->batch, self->line->socket);
 
+		atomic_store_explicit(&self->line->backed_up, result == -EAGAIN,
+				      memory_order_relaxed);
 		if (result != -EAGAIN) {
 			batch_give(sender->batch);
 			sender->batch = NULL;

@@ -75,17 +75,41 @@ static void flush(struct stream *self)
 	}
 }
 
+/* RFC 5044, 7.1.2 has no way out of this. The peer has had ample time to get ready, though. */
+static void fence_outlasted(struct stream *self)
+{
+	if (self->line->speaks_first) {
+		self->sender.fenced = false;
+		stream_schedule(self);
+		return;
+	}
+	self->sender.fence_reported = true;
+	log_event("QP %#x holds its sends until %s sends first, as iWARP demands; "
+		  "RNIC_SPEAK_FIRST=1 lets a server go ahead",
+		  self->qp.qpn, endpoint_text(&self->line->peer).text);
+}
+
 static void patience_over(struct timer *timer)
 {
 	struct stream *self = container_of(timer, struct stream, patience);
 
 	if (self->receiver.waiting) {
 		stream_schedule(self);
-	} else if (self->sender.fenced) {
+	} else if (self->sender.fenced && self->line->ready_form) {
 		log_event("%s never said that it was ready to receive",
 			  endpoint_text(&self->line->peer).text);
 		qp_fail(&self->qp);
+	} else if (self->sender.fenced) {
+		fence_outlasted(self);
 	}
+}
+
+static void wait_at_fence(struct stream *self)
+{
+	if (self->line->ready_form)
+		timer_arm(&self->patience, HANDSHAKE_TIME, patience_over);
+	else if (self->sender.current && !self->sender.fence_reported)
+		timer_arm(&self->patience, FENCE_TIME, patience_over);
 }
 
 static void update_waits(struct stream *self)
@@ -98,8 +122,8 @@ static void update_waits(struct stream *self)
 	self->watched_events = events;
 	if (waiting)
 		timer_arm(&self->patience, RECEIVE_RETRY_TIME, patience_over);
-	else if (self->sender.fenced && self->line->ready_form && !timer_armed(&self->patience))
-		timer_arm(&self->patience, HANDSHAKE_TIME, patience_over);
+	else if (self->sender.fenced && !timer_armed(&self->patience))
+		wait_at_fence(self);
 }
 
 static void run(struct stream *self, bool readable, bool writable)

@@ -28,7 +28,7 @@ struct sender {
 	/* Messages sent on each queue. */
 	uint32_t sent[DDP_QUEUES];
 	/* A passive side sends nothing before it has received a frame. */
-	bool fenced;
+	bool fenced, fence_reported;
 	/* Held only while the socket is full. */
 	struct batch *batch;
 	/* The ready-to-receive message. */

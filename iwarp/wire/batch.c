@@ -9,7 +9,9 @@
 #include "rdma/place.h"
 
 enum {
+	/* RFC 5044, 3. */
 	SEGMENT_MIN = 128,
+	SEGMENT_MAX = 64768,
 	MARKER_BYTES = 4,
 	MARKER_INTERVAL = 512,
 	/* Such an FPDU is put together on the stack. */
@@ -34,8 +36,8 @@ void framing_fit(struct framing *framing, int socket)
 		size = MIN(size, MARKED_SEGMENT_MAX);
 		size -= MARKER_BYTES * howmany(size, MARKER_INTERVAL);
 	}
-	size = RTE_ALIGN_FLOOR(MIN(size, UINT16_MAX), 4) - LENGTH_BYTES - CRC_BYTES;
-	framing->segment_max = MAX(size, SEGMENT_MIN);
+	size = RTE_ALIGN_FLOOR(size, 4) - LENGTH_BYTES - CRC_BYTES;
+	framing->segment_max = MIN(MAX(size, SEGMENT_MIN), SEGMENT_MAX);
 }
 
 struct batch *batch_take(void)

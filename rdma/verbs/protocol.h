@@ -13,13 +13,15 @@
 
 enum {
 	/* Changes with any layout here or in rings.h. */
-	VERBS_PROTOCOL_VERSION = 1,
+	VERBS_PROTOCOL_VERSION = 2,
 	VERBS_DEVICES_MAX = 8,
 	VERBS_GIDS_MAX = 32,
 	VERBS_NAME_BYTES = 16,
 	VERBS_PRIVATE_DATA_MAX = 196,
 	VERBS_READS_MAX = 128,
 	VERBS_MESSAGE_MAX = 1 << 30,
+	VERBS_GROUPS_MAX = 128,
+	VERBS_GROUP_MEMBERS_MAX = 64,
 	/* Every device has this one port. */
 	VERBS_PORT = 1,
 };
@@ -154,7 +156,7 @@ struct verbs_offer {
 	uint32_t qpn, qkey;
 	uint8_t responder_resources, initiator_depth;
 	uint8_t retry_count, rnr_retry_count;
-	uint8_t flow_control, srq;
+	uint8_t flow_control, srq, speaks_first;
 	uint8_t private_length;
 	uint8_t private_data[VERBS_PRIVATE_DATA_MAX];
 };

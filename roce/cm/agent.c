@@ -102,7 +102,8 @@ void agent_send_again(struct agent *agent)
 void agent_send(struct agent *agent, struct message *message, enum agent_state state)
 {
 	message->transaction = agent->transaction;
-	message->sender_id = agent->own.id;
+	if (!message->sender_id)
+		message->sender_id = agent->own.id;
 	message->receiver_id = agent->peer.id;
 	message->guid = port_guid(agent->id.port);
 	message_encode(message, agent->mad);
@@ -120,7 +121,7 @@ void agent_be_patient(struct agent *agent)
 	agent->interval = RETRY_LONGEST * 2;
 }
 
-void agent_reject(struct agent *agent, enum reject_reason reason, const struct cm_offer *offer)
+void agent_reject(struct agent *agent, enum cm_reject_reason reason, const struct cm_offer *offer)
 {
 	struct message message = {
 		.type = MESSAGE_REJ,
@@ -132,7 +133,8 @@ void agent_reject(struct agent *agent, enum reject_reason reason, const struct c
 
 	if (agent->id.service == CM_DATAGRAM) {
 		message.type = MESSAGE_SIDR_REP;
-		message.status = reason == REJECT_NO_LISTENER ? SIDR_NO_LISTENER : SIDR_REJECTED;
+		message.status = reason == CM_REJECT_NO_LISTENER ? CM_DATAGRAM_NO_LISTENER
+								 : CM_DATAGRAM_REJECTED;
 		message.service_id = service_id_of(CM_DATAGRAM, agent->id.local.port);
 	}
 	if (offer) {

@@ -78,13 +78,14 @@ extern const struct cm_wire roce_cm;
 /* Whether a new request from `peer` is within the limits on unfinished connections. */
 bool agents_have_room(const struct in6_addr *peer);
 void agent_enter(struct agent *agent, enum agent_state state);
-/* Fills in the identifiers and enters `state`. States that await an answer repeat the message. */
+/* Fills in missing identifiers and enters `state`. States that await an answer repeat the message.
+ */
 void agent_send(struct agent *agent, struct message *message, enum agent_state state);
 void agent_send_again(struct agent *agent);
 /* The peer has asked for more time. */
 void agent_be_patient(struct agent *agent);
 /* Refuses a request or a reply. `offer` may be NULL. */
-void agent_reject(struct agent *agent, enum reject_reason reason, const struct cm_offer *offer);
+void agent_reject(struct agent *agent, enum cm_reject_reason reason, const struct cm_offer *offer);
 /* Calls the handler, after which the agent may be an orphan. */
 void agent_report(struct agent *agent, const struct cm_event *event);
 void agent_abandon(struct agent *agent);

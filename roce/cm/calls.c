@@ -41,7 +41,7 @@ static void destroy(struct cm_id *id)
 		break;
 	case AGENT_REQUEST_RECEIVED:
 	case AGENT_REPLY_RECEIVED:
-		agent_reject(agent, REJECT_BY_CONSUMER, NULL);
+		agent_reject(agent, CM_REJECT_BY_USER, NULL);
 		break;
 	default:
 		cm_disconnect(id);
@@ -140,7 +140,7 @@ static int reject(struct cm_id *id, const struct cm_offer *offer)
 	if ((agent->state != AGENT_REQUEST_RECEIVED && agent->state != AGENT_REPLY_RECEIVED) ||
 	    offer->private_length > message_private_room(type))
 		return -EINVAL;
-	agent_reject(agent, REJECT_BY_CONSUMER, offer);
+	agent_reject(agent, CM_REJECT_BY_USER, offer);
 	return 0;
 }
 

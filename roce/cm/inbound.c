@@ -80,20 +80,20 @@ static struct agent *create_passive(struct port *port, const struct message *req
 }
 
 /* 0 if there is none. */
-static enum reject_reason objection_to(const struct message *request, const struct port *port)
+static enum cm_reject_reason objection_to(const struct message *request, const struct port *port)
 {
 	if (request->type == MESSAGE_SIDR_REQ)
 		return 0;
 	if (request->transport != TRANSPORT_RC || request->qpn <= QPN_MANAGEMENT ||
 	    request->qpn == QPN_MULTICAST)
-		return REJECT_TRANSPORT;
+		return CM_REJECT_TRANSPORT;
 	if (request->path_mtu >= IBV_MTU_256 && request->path_mtu <= port_path_mtu(port))
 		return 0;
 	log_event("refused %s: its path MTU of %u does not fit the link MTU of %s, %u; give both "
 		  "ends the same MTU",
 		  ip_text(&request->source.ip).text, mtu_bytes(request->path_mtu), port->name,
 		  port->mtu);
-	return REJECT_PATH_MTU;
+	return CM_REJECT_PATH_MTU;
 }
 
 static void take_new_request(struct port *port, const struct message *request)
@@ -113,7 +113,8 @@ static void take_new_request(struct port *port, const struct message *request)
 		return;
 	}
 
-	enum reject_reason objection = listener ? objection_to(request, port) : REJECT_NO_LISTENER;
+	enum cm_reject_reason objection =
+		listener ? objection_to(request, port) : CM_REJECT_NO_LISTENER;
 	struct cm_event event = event_from(CM_REQUEST, request);
 
 	if (!listener || objection) {
@@ -156,7 +157,7 @@ static bool take_reply(struct agent *agent, const struct message *reply)
 		agent_send_again(agent);
 	} else if (agent->state == AGENT_CLOSED && !agent->peer.qpn) {
 		agent->peer.id = reply->sender_id;
-		agent_reject(agent, REJECT_TIMEOUT, NULL);
+		agent_reject(agent, CM_REJECT_TIMEOUT, NULL);
 	}
 	return true;
 }
@@ -200,7 +201,8 @@ static bool take_answer(struct agent *agent, const struct message *message)
 		       state == AGENT_ESTABLISHED ? CM_DISCONNECTED : CM_REJECTED, message);
 	else if (message->type == MESSAGE_SIDR_REP && datagram && state == AGENT_REQUEST_SENT)
 		report(agent, AGENT_CLOSED,
-		       message->status == SIDR_OK ? CM_ESTABLISHED : CM_UNREACHABLE, message);
+		       message->status == CM_DATAGRAM_OK ? CM_ESTABLISHED : CM_UNREACHABLE,
+		       message);
 	else
 		return false;
 	return true;
@@ -209,12 +211,51 @@ static bool take_answer(struct agent *agent, const struct message *message)
 /* An answer must come from the peer, to our address, and name every identifier that is known. */
 static struct agent *addressee_of(const struct message *message)
 {
-	struct agent *agent = cm_registry_find(message->receiver_id);
+	/* A peer that gives up before our reply does not know our identifier. */
+	bool withdraws = message->type == MESSAGE_REJ && message->status == CM_REJECT_TIMEOUT;
+	struct agent *agent =
+		withdraws && !message->receiver_id
+			? cm_registry_find_passive(&message->source.ip, message->sender_id)
+			: cm_registry_find(message->receiver_id);
 
 	if (!agent || !agent->path.route || !ip_equal(&agent->id.remote.ip, &message->source.ip) ||
 	    !ip_equal(&agent->id.local.ip, &message->destination))
 		return NULL;
 	return !agent->peer.qpn || agent->peer.id == message->sender_id ? agent : NULL;
+}
+
+/* A peer that we have forgotten, perhaps in a restart, would wait a minute for its answer. */
+static bool confirm_disconnect(struct port *port, const struct message *request)
+{
+	struct agent *agent = agents_have_room(&request->source.ip)
+				      ? create_passive(port, request, CM_CONNECTED)
+				      : NULL;
+	struct message reply = { .type = MESSAGE_DREP, .sender_id = request->receiver_id };
+
+	if (agent) {
+		agent_send(agent, &reply, AGENT_CLOSED);
+		agent_abandon(agent);
+	}
+	return agent != NULL;
+}
+
+/* Returns false for a stray message. */
+static bool dispatch(struct port *port, const struct message *message)
+{
+	bool answerable = port_with_address(&message->destination) == port &&
+			  !ip_is_multicast(&message->source.ip);
+
+	if (message->type == MESSAGE_REQ || message->type == MESSAGE_SIDR_REQ) {
+		if (answerable)
+			take_request(port, message);
+		return answerable;
+	}
+	if (message->type == MESSAGE_DREQ && !cm_registry_find(message->receiver_id))
+		return answerable && confirm_disconnect(port, message);
+
+	struct agent *agent = addressee_of(message);
+
+	return agent && take_answer(agent, message);
 }
 
 void cm_receive(struct port *port, const struct packet *packet)
@@ -231,12 +272,6 @@ void cm_receive(struct port *port, const struct packet *packet)
 	message.source.ip = packet_source(packet);
 	message.destination = packet_destination(packet);
 
-	struct agent *agent = addressee_of(&message);
-	bool request = message.type == MESSAGE_REQ || message.type == MESSAGE_SIDR_REQ;
-
-	if (request && port_with_address(&message.destination) == port &&
-	    !ip_is_multicast(&message.source.ip))
-		take_request(port, &message);
-	else if (request || !agent || !take_answer(agent, &message))
+	if (!dispatch(port, &message))
 		count(&cm_dropped_stray);
 }

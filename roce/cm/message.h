@@ -17,16 +17,6 @@ enum message_type {
 	MESSAGE_SIDR_REP,
 };
 
-enum reject_reason {
-	REJECT_TIMEOUT = 4,
-	REJECT_NO_LISTENER = 8,
-	REJECT_TRANSPORT = 9,
-	REJECT_PATH_MTU = 26,
-	REJECT_BY_CONSUMER = 28,
-};
-
-enum sidr_status { SIDR_OK, SIDR_NO_LISTENER, SIDR_REJECTED };
-
 /* What a REJ or MRA answers. */
 enum { ANSWERS_REQ, ANSWERS_REP, ANSWERS_OTHER };
 

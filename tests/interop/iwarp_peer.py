@@ -159,6 +159,16 @@ class IwarpPeer:
             if last:
                 return message
 
+    def count_remaining_messages(self):
+        """Reads to the end of a stream without markers, and checks nothing."""
+        with self.socket.makefile("rb") as file:
+            stream, at, messages = file.read(), 0, 0
+        while at + 2 < len(stream):
+            last = stream[at + 2] & 0x40
+            at += (int.from_bytes(stream[at:at + 2], "big") + 9) // 4 * 4
+            messages += bool(last) and at <= len(stream)
+        return messages
+
     def response_to(self, request, data, cut=1400):
         """The FPDUs that answer a Read request."""
         key, offset, length, _, _ = struct.unpack(READ_FORMAT, request.payload)

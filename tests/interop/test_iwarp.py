@@ -121,6 +121,19 @@ def test_a_reply_that_we_cannot_follow(host, nic, flags, terms, fault):  # noqa:
         assert program.wait(30) == 1
 
 
+def test_completed_sends_outlive_their_program(host, nic):  # noqa: F811
+    program = nic.start(["rnic", "run", "--iwarp", BUILD / "tests/verbs/verbs-check",
+                         "sends_over_iwarp_until_the_peer_is_full_and_exits"],
+                        stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with IwarpPeer.dial(host, nic.ip, int(program.stdout.readline())) as peer:
+        peer.greet()
+        peer.send(iw.WRITE)
+        assert program.stdout.readline() == "ready\n"
+        completed = int(program.communicate("\n", timeout=30)[0])
+        assert_all_freed(nic)
+        assert peer.count_remaining_messages() >= completed > 0
+
+
 def test_a_request_split_at_every_byte(host, nic):  # noqa: F811
     request = greeting(iw.REQUEST, 0, depths(0x3fff, 300, "read"), b"data")
     for split in range(1, len(request)):

@@ -79,8 +79,10 @@ def run_perftest(request, place, command, iterations=8):
         report = attempt()
     except AssertionError as failure:
         # On a busy machine perftest can give up on calibrating its clock, and its client on Linux
-        # can connect before its server listens again.
-        if not re.search("Correlation coefficient|REJECTED; error: 8", str(failure)):
+        # can connect before its server listens again. With events, its Send latency test breaks
+        # if a reply is handled before the ACK that preceded it, as Soft-RoCE's workers may do.
+        racy = "linux" in place and re.match("ib_send_lat .*-e", command)
+        if not (racy or re.search("Correlation coefficient|REJECTED; error: 8", str(failure))):
             raise
         report = attempt()
     assert re.search(r"^ *\d+ +\d+ +\d+\.\d+", report, re.M), report

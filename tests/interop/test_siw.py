@@ -43,7 +43,9 @@ def test_files_are_right_after_a_remount_and_in_the_folder(guest, new_rnicd, opt
                                      "ib_write_lat", "ib_read_lat", "ib_send_lat"])
 def test_programs(nic, guest, program, we_serve):  # noqa: F811
     server, client = (nic, guest) if we_serve else (guest, nic)
-    command = f"env RNIC_WIRE=iwarp {program} -p {next(ports)}"
+    # This server opens the exchange, and siw sends no ready-to-receive message.
+    first = int(program == "ib_write_lat")
+    command = f"env RNIC_WIRE=iwarp RNIC_SPEAK_FIRST={first} {program} -p {next(ports)}"
     if program == "rping":
         command += f" -V -v -C 5 -S 50000 -a {server.ip}"
         assert "rdma-ping-4" in run_pair(server, f"{command} -s", client, f"{command} -c")[1]

@@ -209,6 +209,41 @@ static void a_disconnect_must_match_peer_identifiers_and_qpn(void **state __rte_
 	assert_true(network_run_until(server.closed, MILLISECOND));
 }
 
+static void a_disconnect_is_confirmed_by_a_side_that_has_forgotten_it(void **state __rte_unused)
+{
+	connect_and_send(false);
+	close_from(&client);
+	network_run_for(30 * SECOND);
+
+	struct network_frame answer = kept[MESSAGE_DREP];
+
+	kept[MESSAGE_DREP] = (struct network_frame){ 0 };
+	network_inject(&kept[MESSAGE_DREQ]);
+	network_run_for(10 * MILLISECOND);
+	assert_memory_equal(kept[MESSAGE_DREP].bytes + MAD_AT, answer.bytes + MAD_AT, MAD_BYTES);
+}
+
+/* As Linux does when a program gives up before the reply. */
+static void a_request_can_be_withdrawn(void **state __rte_unused)
+{
+	lost_type = MESSAGE_REP;
+	losses_left = UINT32_MAX;
+	dial(network_address(0, false), PORT);
+	assert_true(network_run_until(server.opened, SECOND));
+	network_run_for(MILLISECOND);
+
+	struct network_frame frame = kept[MESSAGE_REQ];
+	struct message withdrawal = { .type = MESSAGE_REJ,
+				      .sender_id = load_be32(frame.bytes + MAD_AT + 24),
+				      .answers = ANSWERS_OTHER,
+				      .status = CM_REJECT_TIMEOUT };
+
+	message_encode(&withdrawal, frame.bytes + MAD_AT);
+	frame_reseal(&frame);
+	network_inject(&frame);
+	assert_true(network_run_until(server.closed, MILLISECOND));
+}
+
 static void half_open_connections_are_capped_per_peer_and_expire(void **state __rte_unused)
 {
 	connect_and_send(false);
@@ -263,6 +298,8 @@ int main(void)
 		with_listener(lost_and_repeated_messages_make_one_connection),
 		with_listener(each_failure_to_connect_is_timely_and_has_its_reason),
 		with_listener(a_disconnect_must_match_peer_identifiers_and_qpn),
+		with_listener(a_disconnect_is_confirmed_by_a_side_that_has_forgotten_it),
+		with_listener(a_request_can_be_withdrawn),
 		with_listener(half_open_connections_are_capped_per_peer_and_expire),
 		with_listener(a_peer_that_vanished_is_noticed),
 		with_listener(a_service_without_remote_access_ends_on_a_write),

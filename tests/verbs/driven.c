@@ -1,6 +1,8 @@
 /* Cases that a test drives from outside: each prints a line, and the test then acts or measures. */
 #include <sys/resource.h>
 
+#include <rdma/rdma_verbs.h>
+
 #include "tests/verbs/check.h"
 
 static struct end a, b;
@@ -81,4 +83,43 @@ CASE(the_daemon_is_replaced)
 	exercise(&a, b.mr);
 	CHECK_EQUAL(ibv_close_device(old_context), 0);
 	CHECK(holds(old_bytes, BUFFER_BYTES, 1));
+}
+
+static bool completes_soon(struct ibv_cq *cq)
+{
+	struct ibv_wc done;
+
+	for (int tries = 0; tries < 200; tries++, usleep(1000))
+		if (ibv_poll_cq(cq, 1, &done) == 1)
+			return done.status == IBV_WC_SUCCESS;
+	return false;
+}
+
+/* Prints its port, and then how many Sends have completed. */
+CASE(sends_over_iwarp_until_the_peer_is_full_and_exits)
+{
+	struct ibv_qp_init_attr init = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
+	struct ibv_mr *mr;
+	struct rdma_cm_id *listener, *id;
+	struct ibv_send_wr *bad_wr;
+	int completed = -1;
+
+	CHECK(rdma_create_id(NULL, &listener, NULL, RDMA_PS_TCP) == 0 &&
+	      rdma_listen(listener, 0) == 0);
+	printf("%u\n", ntohs(rdma_get_src_port(listener)));
+	CHECK(rdma_get_request(listener, &id) == 0 && rdma_create_qp(id, NULL, &init) == 0);
+	CHECK(mr = rdma_reg_msgs(id, map_pages(BUFFER_BYTES), 60000));
+	CHECK_EQUAL(rdma_accept(id, NULL), 0);
+
+	struct ibv_sge range = range_in(mr, 0, mr->length);
+	struct ibv_send_wr wr = request_for(IBV_WR_SEND_WITH_IMM, &range, mr, 0);
+
+	CHECK_EQUAL(ibv_post_send(id->qp, &wr, &bad_wr), EINVAL);
+	wr.opcode = IBV_WR_SEND;
+	pause_for_the_test();
+	do {
+		post(id->qp, &wr);
+		completed++;
+	} while (completes_soon(id->send_cq));
+	printf("%d\n", completed);
 }

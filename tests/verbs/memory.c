@@ -289,6 +289,31 @@ CASE(a_child_has_its_own_objects)
 	exercise(&a, b.mr);
 }
 
+static void *make_qps(void *cq)
+{
+	for (;;)
+		ibv_destroy_qp(create_qp(cq, (struct setup){ 0 }));
+	return NULL;
+}
+
+CASE(a_child_finds_no_lock_taken)
+{
+	pthread_t thread;
+
+	pthread_create(&thread, NULL, make_qps, ibv_create_cq(context, 1, NULL, NULL, 0));
+	for (int i = 0; i < 8; i++) {
+		pid_t child = fork();
+
+		if (child == 0) {
+			alarm(10);
+			open_device();
+			create_qp(ibv_create_cq(context, 1, NULL, NULL, 0), (struct setup){ 0 });
+			_exit(0);
+		}
+		expect_exit(child);
+	}
+}
+
 CASE(discarded_pages_read_as_zeros)
 {
 	uint8_t *bytes = map_pages(SIZE);

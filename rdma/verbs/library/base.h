@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/queue.h>
 #include <sys/single_threaded.h>
@@ -35,6 +37,13 @@ static inline int as_errno(int status)
 static inline int as_minus_one(int status)
 {
 	return as_errno(status) ? -1 : 0;
+}
+
+static inline bool setting_is(const char *variable, const char *value)
+{
+	const char *text = getenv(variable);
+
+	return text && strcmp(text, value) == 0;
 }
 
 struct held_lock {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "rdma/verbs/library/cm.h"
+#include "rdma/verbs/library/domain.h"
 
 enum {
 	DEFAULT_RETRIES = 7,
@@ -10,7 +11,6 @@ enum {
 	SELECTOR_EXACTLY = 2,
 	/* 4.096 us times two to this power. */
 	PACKET_LIFETIME = 16,
-	IPV4_IN_GID = 12,
 };
 
 struct identifier *identifier_adopt(struct rdma_event_channel *channel, uint32_t handle,
@@ -147,12 +147,10 @@ union ibv_gid address_gid(const struct sockaddr *address)
 	const union verbs_address *ip = (const union verbs_address *)address;
 	union ibv_gid gid = { 0 };
 
-	if (address->sa_family == AF_INET6) {
+	if (address->sa_family == AF_INET6)
 		memcpy(&gid, &ip->v6.sin6_addr, sizeof(gid));
-	} else if (address->sa_family == AF_INET) {
-		gid.raw[IPV4_IN_GID - 2] = gid.raw[IPV4_IN_GID - 1] = 0xff;
-		memcpy(&gid.raw[IPV4_IN_GID], &ip->v4.sin_addr, sizeof(ip->v4.sin_addr));
-	}
+	else if (address->sa_family == AF_INET)
+		gid = gid_of_ipv4(ip->v4.sin_addr.s_addr);
 	return gid;
 }
 
@@ -318,6 +316,7 @@ static int make_offer(const struct rdma_cm_id *id, const struct rdma_conn_param 
 		.rnr_retry_count = MIN(wish->rnr_retry_count, DEFAULT_RETRIES),
 		.flow_control = wish->flow_control,
 		.srq = id->qp ? id->qp->srq != NULL : wish->srq,
+		.speaks_first = setting_is("RNIC_SPEAK_FIRST", "1"),
 	};
 	if (id->ps == RDMA_PS_TCP &&
 	    MAX(offer->responder_resources, offer->initiator_depth) > VERBS_READS_MAX)

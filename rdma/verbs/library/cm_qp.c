@@ -11,8 +11,6 @@ static struct shared_device {
 	struct ibv_pd *pd;
 } shared_devices[VERBS_DEVICES_MAX];
 
-static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
-
 struct ibv_pd *cm_default_pd(unsigned int number)
 {
 	struct shared_device *device = &shared_devices[number];

@@ -8,7 +8,7 @@ struct ah {
 	struct object object;
 };
 
-enum { IPV6_VERSION = 6, FLOW_LABEL_BITS = 20, REPLY_HOP_LIMIT = 255, IPV4_IN_GID = 12 };
+enum { IPV6_VERSION = 6, FLOW_LABEL_BITS = 20, REPLY_HOP_LIMIT = 255 };
 
 int pd_create(struct ibv_pd *pd, struct object *object, struct verbs_request *request,
 	      struct verbs_reply *reply)
@@ -140,12 +140,6 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 	return destroy_ah(&container_of(ah, struct ah, ibv)->object);
 }
 
-static void gid_from_ipv4(union ibv_gid *gid, uint32_t address)
-{
-	*gid = (union ibv_gid){ .raw = { [10] = 0xff, [11] = 0xff } };
-	memcpy(&gid->raw[IPV4_IN_GID], &address, sizeof(address));
-}
-
 /* The 40 bytes before a datagram are its IPv6 header, or end with its IPv4 header. */
 static void read_header(const struct ibv_grh *header, struct ibv_global_route *back,
 			union ibv_gid *local)
@@ -161,8 +155,8 @@ static void read_header(const struct ibv_grh *header, struct ibv_global_route *b
 		return;
 	}
 	memcpy(&ipv4, (const char *)(header + 1) - sizeof(ipv4), sizeof(ipv4));
-	gid_from_ipv4(&back->dgid, ipv4.saddr);
-	gid_from_ipv4(local, ipv4.daddr);
+	back->dgid = gid_of_ipv4(ipv4.saddr);
+	*local = gid_of_ipv4(ipv4.daddr);
 	back->traffic_class = ipv4.tos;
 }
 

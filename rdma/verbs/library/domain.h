@@ -26,3 +26,11 @@ static inline const struct object *pd_object(struct ibv_pd *ibv)
 /* `context_create` for an object within `pd`. */
 int pd_create(struct ibv_pd *pd, struct object *object, struct verbs_request *request,
 	      struct verbs_reply *reply);
+
+static inline union ibv_gid gid_of_ipv4(in_addr_t address)
+{
+	union ibv_gid gid = { .raw = { [10] = 0xff, [11] = 0xff } };
+
+	memcpy(&gid.raw[sizeof(gid) - sizeof(address)], &address, sizeof(address));
+	return gid;
+}

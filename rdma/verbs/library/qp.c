@@ -5,19 +5,18 @@
 #include "rdma/verbs/library/queues.h"
 
 enum {
-	/* Hardware rounds up too. `ib_send_lat -e` asks for one, and at times needs two. */
+	/* `ib_send_lat -e` asks for one, and needs two once a reply has overtaken an ACK. */
 	SEND_DEPTH_MIN = 4,
 	UD_OPCODES = 1 << IBV_WR_SEND | 1 << IBV_WR_SEND_WITH_IMM,
 	UC_OPCODES = UD_OPCODES | 1 << IBV_WR_RDMA_WRITE | 1 << IBV_WR_RDMA_WRITE_WITH_IMM |
 		     1 << IBV_WR_LOCAL_INV | 1 << IBV_WR_BIND_MW,
 	RC_OPCODES = UC_OPCODES | 1 << IBV_WR_RDMA_READ | 1 << IBV_WR_SEND_WITH_INV |
 		     1 << IBV_WR_ATOMIC_CMP_AND_SWP | 1 << IBV_WR_ATOMIC_FETCH_AND_ADD,
+	IWARP_OPCODES = 1 << IBV_WR_SEND | 1 << IBV_WR_SEND_WITH_INV | 1 << IBV_WR_RDMA_WRITE |
+			1 << IBV_WR_RDMA_READ | 1 << IBV_WR_LOCAL_INV | 1 << IBV_WR_BIND_MW,
 };
 static_assert(IBV_QP_EX_WITH_SEND_WITH_INV == 1 << IBV_WR_SEND_WITH_INV,
 	      "the extended interface asks for opcodes by the same bits");
-
-/* The daemon may give a destroyed QP's handle out again before its completions are withdrawn. */
-static pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static uint32_t payload_bytes(const struct work_queue *queue, size_t header_bytes)
 {
@@ -180,19 +179,21 @@ static int destroy_qp(struct object *object)
 	return 0;
 }
 
-static uint32_t opcodes_of(enum ibv_qp_type type)
+static uint32_t opcodes_of(struct ibv_pd *pd, enum ibv_qp_type type)
 {
+	if (pd_object(pd)->session->iwarp)
+		return type == IBV_QPT_RC ? IWARP_OPCODES : 0;
 	return type == IBV_QPT_RC   ? RC_OPCODES
 	       : type == IBV_QPT_UC ? UC_OPCODES
 	       : type == IBV_QPT_UD ? UD_OPCODES
 				    : 0;
 }
 
-static int check_init(const struct ibv_qp_init_attr *init)
+static int check_init(struct ibv_pd *pd, const struct ibv_qp_init_attr *init)
 {
 	const struct ibv_qp_cap *cap = &init->cap;
 
-	if (!opcodes_of(init->qp_type))
+	if (!opcodes_of(pd, init->qp_type))
 		return -EOPNOTSUPP;
 	if (!init->send_cq || !init->recv_cq || cap->max_send_wr > QUEUE_DEPTH_MAX ||
 	    cap->max_send_sge > RANGES_MAX || cap->max_inline_data > PAYLOAD_MAX ||
@@ -244,7 +245,7 @@ static int create_remote(struct qp *qp, const struct ibv_qp_cap *cap)
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
-	int status = check_init(init);
+	int status = check_init(pd, init);
 	struct qp *qp = status < 0 ? fail_null(status) : calloc(1, sizeof(*qp));
 
 	if (!qp)
@@ -262,7 +263,7 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 	qp->object = (struct object){ .session = pd_object(pd)->session,
 				      .kind = OBJECT_QP,
 				      .destroy = destroy_qp };
-	qp->opcodes = opcodes_of(init->qp_type);
+	qp->opcodes = opcodes_of(pd, init->qp_type);
 	qp->implied_flags = init->sq_sig_all ? IBV_SEND_SIGNALED : 0;
 	status = create_remote(qp, &init->cap);
 	if (status < 0) {
@@ -280,12 +281,14 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context UNUSED,
 			       IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	bool is_extended = init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
-	if ((init->comp_mask & ~known) ||
-	    ((init->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && init->create_flags) ||
-	    (is_extended && (init->send_ops_flags & ~(uint64_t)opcodes_of(init->qp_type))))
+	if (init->comp_mask & ~known)
 		return fail_null(-EOPNOTSUPP);
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd)
 		return fail_null(-EINVAL);
+	if (((init->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && init->create_flags) ||
+	    (is_extended &&
+	     (init->send_ops_flags & ~(uint64_t)opcodes_of(init->pd, init->qp_type))))
+		return fail_null(-EOPNOTSUPP);
 
 	/* The extended attributes begin with the plain ones. */
 	struct ibv_qp *qp = ibv_create_qp(init->pd, (struct ibv_qp_init_attr *)init);

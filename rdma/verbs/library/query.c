@@ -31,7 +31,6 @@ static uint32_t identity(const char *variable, uint32_t otherwise)
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attributes)
 {
 	const struct session *session = context_session(context_of(context));
-	int groups = session->iwarp ? 0 : LIMIT_MULTICAST;
 
 	*attributes = (struct ibv_device_attr){
 		.fw_ver = RNICD_VERSION,
@@ -58,9 +57,9 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.max_res_rd_atom = LIMIT_QPS * VERBS_READS_MAX,
 		.atomic_cap = session->iwarp ? IBV_ATOMIC_NONE : IBV_ATOMIC_HCA,
 		.max_mw = LIMIT_OBJECTS,
-		.max_mcast_grp = groups,
-		.max_mcast_qp_attach = groups,
-		.max_total_mcast_qp_attach = groups,
+		.max_mcast_grp = session->iwarp ? 0 : VERBS_GROUPS_MAX,
+		.max_mcast_qp_attach = session->iwarp ? 0 : VERBS_GROUP_MEMBERS_MAX,
+		.max_total_mcast_qp_attach = session->iwarp ? 0 : LIMIT_MULTICAST,
 		.max_ah = LIMIT_OBJECTS,
 		.max_srq = LIMIT_OBJECTS,
 		.max_srq_wr = QUEUE_DEPTH_MAX,

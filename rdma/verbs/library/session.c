@@ -16,6 +16,8 @@
 enum { PAGE_ALIGNMENT = 4096, DISCARD_BYTES_MIN = 64 * 1024 };
 
 /* In the order in which they may be taken; the lock of `memory.c` comes before the last. */
+pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t connect_lock = PTHREAD_MUTEX_INITIALIZER;
 pthread_mutex_t objects_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t call_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -167,13 +169,12 @@ struct session *session_current(void)
 	if (current && !session_has_ended(current))
 		return current;
 
-	const char *wire = getenv("RNIC_WIRE");
 	struct session *session = calloc(1, sizeof(*session));
 
 	if (!session)
 		return NULL;
 	session->socket = -1;
-	session->iwarp = wire && strcmp(wire, "iwarp") == 0;
+	session->iwarp = setting_is("RNIC_WIRE", "iwarp");
 
 	int status = open_session(session);
 
@@ -188,6 +189,8 @@ struct session *session_current(void)
 
 static void before_fork(void)
 {
+	pthread_mutex_lock(&devices_lock);
+	pthread_mutex_lock(&handles_lock);
 	pthread_mutex_lock(&connect_lock);
 	pthread_mutex_lock(&objects_lock);
 	memory_before_fork();
@@ -200,6 +203,8 @@ static void after_fork(bool in_child)
 	memory_after_fork(in_child);
 	pthread_mutex_unlock(&objects_lock);
 	pthread_mutex_unlock(&connect_lock);
+	pthread_mutex_unlock(&handles_lock);
+	pthread_mutex_unlock(&devices_lock);
 }
 
 static void after_fork_in_parent(void)

@@ -57,5 +57,11 @@ bool ring_create(struct session *session, struct ring *ring, uint32_t depth, uin
 		 struct ring_place *place);
 void ring_destroy(struct session *session, struct ring *ring);
 
+/* These are here because a fork must find none of them taken. */
+
+/* Guards the contexts that librdmacm's identifiers share. */
+extern pthread_mutex_t devices_lock;
+/* The daemon may give a destroyed QP's handle out again before its completions are withdrawn. */
+extern pthread_mutex_t handles_lock;
 /* Guards `objects`, and the lists and event counts of objects. */
 extern pthread_mutex_t objects_lock;

@@ -2,21 +2,12 @@
 
 static_assert((int)PORTS_MAX == VERBS_DEVICES_MAX && (int)PORT_ADDRESSES_MAX == VERBS_GIDS_MAX &&
 		      IF_NAMESIZE == VERBS_NAME_BYTES && (int)QP_READS_MAX == VERBS_READS_MAX &&
-		      (int)QP_MESSAGE_MAX == VERBS_MESSAGE_MAX,
+		      (int)QP_MESSAGE_MAX == VERBS_MESSAGE_MAX &&
+		      (int)QP_GROUPS_MAX == VERBS_GROUPS_MAX &&
+		      (int)QP_GROUP_MEMBERS_MAX == VERBS_GROUP_MEMBERS_MAX,
 	      "the library's limits are the daemon's");
 
-enum { FLOW_LABEL_MASK = 0xfffff, DEFAULT_HOP_LIMIT = 64 };
-
-/* The modified EUI-64 of the MAC address, as other RoCE devices have it. */
-static __be64 guid_of(const struct port *port)
-{
-	const uint8_t *mac = port->mac.ether_addr_octet;
-	const uint8_t bytes[] = { mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5] };
-	__be64 guid;
-
-	memcpy(&guid, bytes, sizeof(guid));
-	return guid;
-}
+enum { FLOW_LABEL_MASK = 0xfffff };
 
 void devices_describe(struct verbs_greeting *greeting)
 {
@@ -26,7 +17,7 @@ void devices_describe(struct verbs_greeting *greeting)
 		struct verbs_device *device = &greeting->devices[i];
 
 		memcpy(device->name, port->name, sizeof(device->name));
-		device->guid = guid_of(port);
+		device->guid = htobe64(port_guid(port));
 		device->ifindex = port->ifindex;
 	}
 }
@@ -71,26 +62,6 @@ int device_find_path(struct application *app, const struct ibv_ah_attr *vector)
 	};
 	memcpy(&app->path.destination, &route->dgid, sizeof(route->dgid));
 	return 0;
-}
-
-bool device_describe_path(const struct port *port, const struct path *path,
-			  struct ibv_ah_attr *vector)
-{
-	for (unsigned int i = 0; i < PORT_ADDRESSES_MAX; i++) {
-		const struct port_address *address = &port->addresses[i];
-
-		if (!address->used || !ip_equal(&address->cidr.ip, &path->source))
-			continue;
-		vector->is_global = 1;
-		vector->port_num = VERBS_PORT;
-		vector->grh.sgid_index = i;
-		vector->grh.flow_label = path->flow_label;
-		vector->grh.traffic_class = path->traffic_class;
-		vector->grh.hop_limit = path->hop_limit ? path->hop_limit : DEFAULT_HOP_LIMIT;
-		memcpy(&vector->grh.dgid, &path->destination, sizeof(vector->grh.dgid));
-		return true;
-	}
-	return false;
 }
 
 uint32_t device_changes(const struct port *port)

@@ -28,9 +28,6 @@ command_step device_query_port;
 
 /* Sets `app->path` from an address vector. Returns 0 or a negative errno. */
 int device_find_path(struct application *app, const struct ibv_ah_attr *vector);
-/* The reverse. Returns false if the port does not have the source address. */
-bool device_describe_path(const struct port *port, const struct path *path,
-			  struct ibv_ah_attr *vector);
 
 /* What has changed since the last call, as a set of enum ibv_event_type. */
 uint32_t device_changes(const struct port *port);

@@ -16,7 +16,7 @@
 
 static_assert((int)CM_PRIVATE_DATA_MAX == VERBS_PRIVATE_DATA_MAX, "an offer fits either way");
 
-enum { NFS_RDMA_PORT = 20049, MULTICAST_QPN = 0xffffff, ACK_TIMEOUT_MAX = 31 };
+enum { NFS_RDMA_PORT = 20049, ACK_TIMEOUT_MAX = 31 };
 
 struct queued_event {
 	struct verbs_cm_event event;
@@ -43,6 +43,7 @@ struct identifier {
 		(to)->rnr_retry_count = (from)->rnr_retry_count;                                   \
 		(to)->flow_control = (from)->flow_control;                                         \
 		(to)->srq = (from)->srq;                                                           \
+		(to)->speaks_first = (from)->speaks_first;                                         \
 		(to)->private_length = MIN((from)->private_length, CM_PRIVATE_DATA_MAX);           \
 		memcpy((to)->private_data, (from)->private_data, (to)->private_length);            \
 	} while (0)
@@ -145,7 +146,7 @@ static bool describe_destination(const struct cm_id *cm, const struct in6_addr *
 				   .destination = *destination,
 				   .traffic_class = cm->traffic_class };
 
-	return cm->port && device_describe_path(cm->port, &path, vector);
+	return cm->port && path_describe(&path, cm->port, vector);
 }
 
 static void take_request(struct identifier *listener, struct cm_id *cm,
@@ -253,12 +254,6 @@ static int set_option(struct cm_id *cm, uint32_t name, uint32_t value)
 	}
 }
 
-static bool is_loopback(const struct in6_addr *ip)
-{
-	return ip_is_v4(ip) ? ip->s6_addr[IPV4_MAPPED_BYTES] == IN_LOOPBACKNET
-			    : IN6_IS_ADDR_LOOPBACK(ip);
-}
-
 static int bind_address(struct identifier *id, const union verbs_address *address)
 {
 	struct endpoint local;
@@ -270,9 +265,6 @@ static int bind_address(struct identifier *id, const union verbs_address *addres
 			  local.port);
 		return -EACCES;
 	}
-	/* As in Linux, a loopback address is bound like a wildcard. */
-	if (is_loopback(&local.ip))
-		memset(&local.ip.s6_addr[IPV4_MAPPED_BYTES], 0, sizeof(struct in_addr));
 	return cm_bind(id->cm, &local);
 }
 
@@ -348,24 +340,17 @@ static int join_group(struct identifier *id, const union verbs_address *address)
 	if (!event)
 		return -ENOMEM;
 	event->ah = vector;
-	event->offer.qpn = MULTICAST_QPN;
+	event->offer.qpn = QPN_MULTICAST;
 	event->offer.qkey = CM_DATAGRAM_QKEY;
 	return 0;
 }
 
 static int describe_qp(const struct cm_id *cm, uint32_t state, struct verbs_reply *reply)
 {
-	struct ibv_qp_attr *attributes = &reply->qp.attributes;
 	struct path path;
 
-	attributes->qp_state = state;
-
-	int status = cm_qp_attributes(cm, attributes, &reply->qp.mask, &path);
-
-	if (status == 0 && (reply->qp.mask & IBV_QP_AV) &&
-	    !device_describe_path(cm->port, &path, &attributes->ah_attr))
-		return -EADDRNOTAVAIL;
-	return status;
+	reply->qp.attributes.qp_state = state;
+	return cm_qp_attributes(cm, &reply->qp.attributes, &reply->qp.mask, &path);
 }
 
 /* For a connection request, `*id` becomes the new identifier. */

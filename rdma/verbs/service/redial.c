@@ -6,9 +6,6 @@
 #define FIRST_DELAY (2 * MILLISECOND)
 #define LAST_DELAY (2048 * MILLISECOND)
 
-/* IBTA 12.6.7.2 and 12.11.2. */
-enum { INVALID_SERVICE_ID = 8, SERVICE_ID_NOT_SUPPORTED = 1 };
-
 void redial_allow(struct redial *redial, struct cm_id **cm, const struct cm_offer *offer)
 {
 	redial->cm = cm;
@@ -40,8 +37,8 @@ static void try_again(struct timer *timer)
 bool redial_absorbs(struct redial *redial, const struct cm_event *event)
 {
 	bool nobody_listens =
-		(event->type == CM_REJECTED && event->status == INVALID_SERVICE_ID) ||
-		(event->type == CM_UNREACHABLE && event->status == SERVICE_ID_NOT_SUPPORTED);
+		(event->type == CM_REJECTED && event->status == CM_REJECT_NO_LISTENER) ||
+		(event->type == CM_UNREACHABLE && event->status == CM_DATAGRAM_NO_LISTENER);
 
 	if (!nobody_listens || redial->delay == 0 || redial->delay > LAST_DELAY) {
 		redial->delay = 0;

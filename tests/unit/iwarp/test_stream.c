@@ -328,6 +328,36 @@ static void a_peer_that_never_gets_ready_is_timed_out(void **state __rte_unused)
 }
 
 /* RFC 5044, figures 5 and 6. */
+static void a_side_that_may_speak_first_waits_only_for_a_promised_frame(void **state __rte_unused)
+{
+	for (enum ready_form form = 0; form <= READY_BY_WRITE; form++) {
+		rig_open(
+			(struct line){ .passive = true, .speaks_first = true, .ready_form = form });
+		post(0, IBV_WR_SEND, buffer_of_bytes(noise, 5));
+		rig_run(0);
+		rig_run(FENCE_TIME / 2);
+		assert_int_equal(outcome->output_length, 0);
+		rig_run(FENCE_TIME / 2);
+		end = input;
+		if (!form)
+			peer_untagged(&end, SEND | LAST, 0, 0, 1, 0, noise, 5);
+		assert_output();
+		rig_close();
+	}
+}
+
+/* As on loopback, nothing else bounds the segments of this socket. */
+static void no_segment_is_longer_than_the_specification_allows(void **state __rte_unused)
+{
+	static uint8_t message[64 * KIB];
+
+	open_active();
+	post(0, IBV_WR_RDMA_WRITE, buffer_of_bytes(message, sizeof(message)));
+	rig_run(0);
+	assert_int_equal(load_be16(outcome->output), 64768);
+	rig_close();
+}
+
 static void markers_match_the_examples_of_the_specification(void **state __rte_unused)
 {
 	static const uint8_t zeros[464];
@@ -394,6 +424,8 @@ int main(void)
 		cmocka_unit_test(a_bad_local_key_ends_the_connection_after_what_came_before),
 		cmocka_unit_test(reads_keep_to_their_depth_and_a_refused_one_says_so),
 		cmocka_unit_test(a_peer_that_never_gets_ready_is_timed_out),
+		cmocka_unit_test(a_side_that_may_speak_first_waits_only_for_a_promised_frame),
+		cmocka_unit_test(no_segment_is_longer_than_the_specification_allows),
 		cmocka_unit_test(markers_match_the_examples_of_the_specification),
 		cmocka_unit_test(a_full_socket_keeps_its_pages_and_loses_nothing),
 		cmocka_unit_test(a_qp_takes_only_the_line_that_it_was_readied_for),

@@ -6,10 +6,11 @@ import subprocess
 from functools import partial
 from typing import Iterator
 
+from cpus import CLIENT_CPU, SERVER_CPU, pinned
 from lab.network import Network
 from lab.process import wait_until
 from nfs_servers import GIGABITS, LARGE, PinnedRnicd, load, rnicd
-from rows import CLIENT_CPU, SERVER_CPU, Comparison, Plan, Round, Row, pinned
+from rows import Comparison, Plan, Round, Row
 
 GOAL = 0.8
 LOADS = {"iwarp-read-1m": LARGE, "iwarp-write-1m": f"{LARGE} --read 0"}

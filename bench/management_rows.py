@@ -8,11 +8,12 @@ import time
 from pathlib import Path
 from typing import Iterator
 
+from cpus import CLIENT_CPU, SERVER_CPU, pinned
 from lab.daemon import MEMIF_MTU, Rnicd, memif
 from lab.network import Namespace, Network
 from lab.process import wait_until
 from nfs_servers import PinnedRnicd, eal
-from rows import CLIENT_CPU, SERVER_CPU, Plan, Row, pinned
+from rows import Plan, Row
 
 ANSWER, SCRAPE = "rnic-4096-qps", "prometheus-scrape"
 QPS = 4096

@@ -4,6 +4,8 @@ executable('rnic-load',
   dependencies: [iwarp, nfs_offload, jansson],
   install: true)
 
+executable('rnic-distance', 'distance.c', dependencies: dataplane)
+
 add_languages('cpp', native: false)
 executable('rnic-microbench', 'micro/main.c', 'micro/micro.cc',
   dependencies: [nfs_offload, dependency('benchmark')])

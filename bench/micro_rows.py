@@ -5,8 +5,9 @@ import statistics
 import subprocess
 from typing import Iterator
 
+from cpus import SERVER_CPU, pinned
 from lab.process import BUILD, arguments_of
-from rows import SERVER_CPU, Plan, Row, pinned
+from rows import Plan, Row
 
 
 def measure(plan: Plan) -> Iterator[Row]:

@@ -6,11 +6,12 @@ import subprocess
 from functools import partial
 from typing import Iterator
 
+from cpus import CLIENT_CPU, SERVER_CPU, pinned
 from lab.network import Network
 from lab.process import arguments_of
 from nfs_servers import (GIGABITS, LARGE, RATE, SMALL, SMALL_CACHE, Target, engine, load, rnicd,
                          scratch_folder)
-from rows import CLIENT_CPU, SERVER_CPU, Comparison, Plan, Round, Row, pinned
+from rows import Comparison, Plan, Round, Row
 
 DISK = "/var/tmp"
 DISK_FILE_SIZE = f"{10 * SMALL_CACHE}M"

@@ -9,10 +9,11 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable, ContextManager, Iterator, NamedTuple
 
+from cpus import ATTEMPTS, CLIENT_CPU, SERVER_CPU, pinned
 from lab.daemon import MEMIF_MTU, OPEN_TO_ALL, Rnicd, af_packet, memif
 from lab.network import BRIDGE_MTU, Host, Namespace, Network
 from lab.process import end, wait_until
-from rows import CLIENT_CPU, SERVER_CPU, Plan, Round, Side, pinned
+from rows import Plan, Round, Side
 
 TMPFS = "/dev/shm"
 NO_LINK = "net_null0,no-rx=1"
@@ -90,7 +91,7 @@ def load(plan: Plan, server: Server, metric: Metric, options: str) -> Side:
 
         with contextlib.closing(Network()) as network, server(network) as target:
             process = target.client.start(
-                [*target.command, "--json", "--step", "--rounds", plan.rounds + 1,
+                [*target.command, "--json", "--step", "--rounds", ATTEMPTS * plan.rounds + 1,
                  "--seconds", plan.seconds, *options.split(), target.source],
                 stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
             lines_until_prompt(process)
@@ -108,7 +109,7 @@ def load_command(server_pid: int, arguments: list[Any]) -> list[Any]:
 
 def eal(cpu: int, mebibytes: int, port: str) -> list[str]:
     return ["-l", str(cpu), "--no-pci", "--no-huge", "-m", str(mebibytes), "--no-shconf",
-            "--vdev", port]
+            "--single-file-segments", "--vdev", port]
 
 
 def scratch_folder(parent: str = TMPFS) -> tempfile.TemporaryDirectory:
@@ -133,8 +134,8 @@ def rnicd(network: Network, link: str = "memif", cache: int = CACHE,
             contextlib.closing(Host(network) if link == "tcp" else Namespace()))
         server_port, client_port = af_packet("veth0"), af_packet("eth0")
         if link == "memif":
-            server_port, client_port = (memif(role, server.scratch / "memif")
-                                        for role in ("server", "client"))
+            server_port = memif("server", server.scratch / "memif")
+            client_port = memif("client", server.scratch / "memif") + ",zero-copy=yes"
         elif link == "veth":
             network.plug(client, "eth0", BRIDGE_MTU)
         arguments = ["--tcp"] if link == "tcp" else [

@@ -2,13 +2,12 @@
 
 import contextlib
 import fnmatch
-import os
 import statistics
 from dataclasses import dataclass, replace
-from typing import Any, Callable, ContextManager, Iterable, Iterator, NamedTuple
+from typing import Any, Callable, ContextManager, Iterator, NamedTuple
 
-# Each server is confined to one CPU and its client to another.
-SERVER_CPU, CLIENT_CPU = (sorted(os.sched_getaffinity(0)) * 2)[:2]
+from cpus import Placement
+
 # The units in which less is better.
 COSTS = ("us", "ms", "% of a core")
 
@@ -71,6 +70,7 @@ class Plan:
     patterns: list[str]
     rounds: int
     seconds: float
+    placement: Placement
 
     def wants(self, *names: str) -> bool:
         return any(fnmatch.filter(names, pattern) for pattern in self.patterns)
@@ -87,7 +87,7 @@ class Plan:
         sides = dict.fromkeys(side for c in wanted for side in (c.ours, c.theirs))
         with contextlib.ExitStack() as stack:
             started = {side: stack.enter_context(side()) for side in sides}
-            rounds = [{side: measure() for side, measure in started.items()}
+            rounds = [{side: self.placement.measure(measure) for side, measure in started.items()}
                       for _ in range(self.rounds)]
         for name, unit, ours, theirs, against, goal in wanted:
             rows = sorted((Row(name, values[ours], unit, values[theirs], against, goal)
@@ -98,8 +98,3 @@ class Plan:
 def figure(value: float) -> str:
     """With three significant digits at least."""
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
-
-
-def pinned(cpu: int, command: Iterable[Any]) -> list[Any]:
-    """The command with all of its threads on one CPU."""
-    return ["taskset", "-c", cpu, *command]

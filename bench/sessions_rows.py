@@ -5,10 +5,11 @@ import subprocess
 import sys
 from typing import Iterator
 
+from cpus import CLIENT_CPU, pinned
 from lab.network import Network
 from lab.process import ROOT, end
 from nfs_servers import RATE_PER_CORE, SMALL, Target, load, rnicd
-from rows import CLIENT_CPU, Comparison, Plan, Row, pinned
+from rows import Comparison, Plan, Row
 
 
 @contextlib.contextmanager

@@ -7,10 +7,11 @@ import subprocess
 import tempfile
 from typing import Iterator
 
+from cpus import CLIENT_CPU, SERVER_CPU, pinned
 from lab.network import Namespace, Network
 from lab.process import wait_until
 from nfs_servers import PinnedRnicd
-from rows import CLIENT_CPU, SERVER_CPU, Comparison, Plan, Row, Side, pinned, plain
+from rows import Comparison, Plan, Row, Side, plain
 
 LARGE, SMALL, TINY = 65536, 64, 8
 LISTS = "--post_list 32 --cq-mod 32"

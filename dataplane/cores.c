@@ -98,8 +98,8 @@ void cores_run(bool spin)
 			rte_eal_remote_launch(run_poll_core, pollers[number++], lcore);
 	core_run(control);
 
-	for (unsigned int i = 0; i < number; i++)
-		core_stop(pollers[i]);
+	while (number > 0)
+		core_stop(pollers[--number]);
 	rte_eal_mp_wait_lcore();
 	for (unsigned int i = 0; i < side_count; i++) {
 		core_stop(sides[i].core);

@@ -44,6 +44,8 @@ struct ethdev {
 	bool keeps_sent_frames;
 	/* Its driver copies frames, so nothing outside this process reads our memory. */
 	bool copies_frames;
+	/* A device or another process reads sent frames where they lie, so this core does not. */
+	bool sends_in_place;
 	atomic_uint pauses;
 	/* Each start makes new wake-up descriptors. */
 	unsigned int starts;

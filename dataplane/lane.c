@@ -103,6 +103,9 @@ static void reclaim_sent_frames(struct timer *timer)
 		if (!ethdev_is_paused(lane->device) && !lane->device->keeps_sent_frames)
 			rte_eth_tx_done_cleanup(lane->device->id, lane->queue, 0);
 		pthread_mutex_unlock(&lane->device->queues[lane->queue].send_lock);
+		/* The port may not have finished with the latest ones. */
+		if (core_now() - lane->last_progress < RECLAIM_DELAY)
+			timer_arm(timer, RECLAIM_DELAY, reclaim_sent_frames);
 	}
 }
 

@@ -149,6 +149,24 @@ bool file_cache_has(const struct file_cache *file, uint64_t first, unsigned int 
 	return true;
 }
 
+void file_cache_prefetch_slot(const struct file_cache *file, uint64_t number)
+{
+	const struct index_node *leaf = index_find(&file->index, number);
+
+	if (leaf) {
+		__builtin_prefetch(leaf, 1);
+		__builtin_prefetch(&leaf->pages[index_slot(number)]);
+	}
+}
+
+void file_cache_prefetch_page(const struct file_cache *file, uint64_t number)
+{
+	const struct index_node *leaf = index_find(&file->index, number);
+
+	if (leaf && leaf->present & index_bit(number))
+		__builtin_prefetch(leaf->pages[index_slot(number)], 1);
+}
+
 bool file_cache_get(struct file_cache *file, uint64_t first, unsigned int count,
 		    struct page **pages)
 {

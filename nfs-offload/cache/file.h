@@ -58,7 +58,10 @@ struct outgoing_page {
 /* References all `count` pages from number `first`, or none if one is missing or partial. */
 bool file_cache_get(struct file_cache *file, uint64_t first, unsigned int count,
 		    struct page **pages);
-/* Whether every one of those pages is cached. */
+/* These only warm the CPU's cache: with a page's place in the index, and then its descriptor. */
+void file_cache_prefetch_slot(const struct file_cache *file, uint64_t number);
+void file_cache_prefetch_page(const struct file_cache *file, uint64_t number);
+/* Whether all `count` pages from number `first` are cached. */
 bool file_cache_has(const struct file_cache *file, uint64_t first, unsigned int count);
 
 /*

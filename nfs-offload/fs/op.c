@@ -94,6 +94,15 @@ static void woken(struct task *task)
 	resume(container_of(task, struct op, waiter.task), 0);
 }
 
+int op_yield(struct fs_call *call, op_step *next)
+{
+	struct op *op = op_of(call);
+
+	op->step = next;
+	core_post(core_self(), &op->waiter.task, woken);
+	return FS_PENDING;
+}
+
 int op_wait_and_unlock(struct fs_call *call, struct inode *inode, op_step *next)
 {
 	struct op *op = op_of(call);

@@ -129,6 +129,8 @@ int op_block(struct fs_call *call, op_step *work, op_step *next);
  * once, which costs less than waking a worker.
  */
 int op_block_briefly(struct fs_call *call, op_step *work, op_step *next);
+/* Runs `next` later in this turn, after the steps that other calls have yielded so far. */
+int op_yield(struct fs_call *call, op_step *next);
 /* With the inode's lock, which it releases: runs `next` when the inode's state has changed. */
 int op_wait_and_unlock(struct fs_call *call, struct inode *inode, op_step *next);
 /* Runs `next` with fresh pages, at once if there are any. */

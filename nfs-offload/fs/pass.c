@@ -108,12 +108,14 @@ bool pass_use(struct target *target, const struct export_table *table, const str
 	return false;
 }
 
-bool pass_admits(const struct fs_call *call, const struct fs_handle *handle)
+struct inode *pass_admits(const struct fs_call *call, const struct fs_handle *handle)
 {
 	const struct pass *pass = find(call, handle);
 
-	return pass && pass->generation == exports_current()->generation &&
-	       core_now() < pass->expires;
+	if (!pass || pass->generation != exports_current()->generation ||
+	    core_now() >= pass->expires)
+		return NULL;
+	return pass->target.inode;
 }
 
 /* Passes with rights cost a trip to a worker, so a sweep over many files must not displace them. */

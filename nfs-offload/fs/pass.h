@@ -10,8 +10,11 @@
 /* Fills `target` and returns true if a pass covers the call. */
 bool pass_use(struct target *target, const struct export_table *table, const struct fs_call *call,
 	      const struct fs_handle *handle, unsigned int needs);
-/* Whether a pass shows that the handle is good and its export admits the client. */
-bool pass_admits(const struct fs_call *call, const struct fs_handle *handle);
+/*
+ * If a pass shows that the handle is good and its export admits the client: the inode that it was
+ * issued for, with no reference. Else NULL.
+ */
+struct inode *pass_admits(const struct fs_call *call, const struct fs_handle *handle);
 void pass_issue(const struct target *target, const struct export_table *table,
 		const struct fs_call *call, const struct fs_handle *handle);
 /* Once no core uses them. */

@@ -251,6 +251,38 @@ static int read_cached(struct fs_call *call)
 	return read_locked(call);
 }
 
+static int prefetch_page(struct fs_call *call)
+{
+	struct inode *inode = inode_of(call);
+
+	inode_lock(inode);
+	file_cache_prefetch_page(&inode->cache, op_of(call)->data.offset / PAGE_BYTES);
+	inode_unlock(inode);
+	return op_yield(call, read_cached);
+}
+
+/*
+ * With the lock, which it releases. Finding a page at random takes two dependent trips to memory.
+ * The reads of a burst take each step together, so that they wait for memory side by side.
+ */
+static int read_with_burst(struct fs_call *call)
+{
+	struct inode *inode = inode_of(call);
+
+	file_cache_prefetch_slot(&inode->cache, op_of(call)->data.offset / PAGE_BYTES);
+	inode_unlock(inode);
+	return op_yield(call, prefetch_page);
+}
+
+static bool follows_another_read(void)
+{
+	static __thread uint64_t last_turn;
+	bool follows = last_turn == core_now();
+
+	last_turn = core_now();
+	return follows;
+}
+
 static int start_read(struct fs_call *call)
 {
 	const struct op *op = op_of(call);
@@ -264,9 +296,10 @@ static int start_read(struct fs_call *call)
 	bool in_order = op->data.offset < inode->attr.size &&
 			follow_stream(&inode->stream, op->data.offset, length);
 
+	if (!in_order)
+		return follows_another_read() ? read_with_burst(call) : read_locked(call);
 	status = read_locked(call);
-	if (in_order)
-		read_ahead(inode, length);
+	read_ahead(inode, length);
 	return status;
 }
 

@@ -20,9 +20,17 @@ int fs_prepare_write(struct fs_call *call, const struct fs_handle *file, uint64_
 
 	if (unlikely(length > FS_IO_MAX))
 		return -EINVAL;
-	if (likely(!count ||
-		   ((!file || pass_admits(call, file)) && cache_take(pages, count, &call->client))))
+	if (unlikely(!count))
 		return 0;
+	struct inode *inode = file ? pass_admits(call, file) : NULL;
+
+	if (likely(inode && cache_take(pages, count, &call->client))) {
+		/* The payload's journey hides the trip to memory. */
+		inode_lock(inode);
+		file_cache_prefetch_slot(&inode->cache, offset / PAGE_BYTES);
+		inode_unlock(inode);
+		return 0;
+	}
 	struct op *op = op_begin(call);
 
 	op->data.pages = pages;

@@ -59,6 +59,26 @@ static void write_trailer(uint8_t *trailer, uint32_t pad, uint32_t crc)
 	icrc_store(trailer + pad, crc);
 }
 
+static uint32_t page_crc(struct page *page)
+{
+	if (likely(atomic_load_explicit(&page->crc_known, memory_order_acquire)))
+		return atomic_load_explicit(&page->crc, memory_order_relaxed);
+
+	uint32_t crc = icrc_extend(0, page->bytes, PAGE_BYTES);
+
+	page_keep_crc(page, crc);
+	return crc;
+}
+
+static uint32_t copy_piece(uint32_t crc, uint8_t *to, const struct buffer *piece)
+{
+	if (piece->kind != BUFFER_PAGES || piece->length != PAGE_BYTES)
+		return icrc_kernels.copy(crc, to, piece_bytes(piece), piece->length);
+	/* With the kept CRC, a page that is damaged in memory fails at the peer. */
+	memcpy(to, piece_bytes(piece), piece->length);
+	return icrc_extend_by_page(crc, page_crc(piece_page(piece)));
+}
+
 static bool finish_by_copy(const struct frame *frame, uint8_t *payload, const struct qp *qp,
 			   const struct outgoing *packet)
 {
@@ -70,8 +90,7 @@ static bool finish_by_copy(const struct frame *frame, uint8_t *payload, const st
 				  0, &piece))
 			return false;
 		if (likely(piece.kind != BUFFER_FOREIGN))
-			crc = icrc_kernels.copy(crc, payload + done, piece_bytes(&piece),
-						piece.length);
+			crc = copy_piece(crc, payload + done, &piece);
 		else if (piece.foreign->read(piece.foreign, piece.offset, payload + done,
 					     piece.length))
 			crc = icrc_extend(crc, payload + done, piece.length);
@@ -81,17 +100,6 @@ static bool finish_by_copy(const struct frame *frame, uint8_t *payload, const st
 	write_trailer(payload + packet->length, frame->pad, crc);
 	frame->head->data_len = frame->head->pkt_len;
 	return true;
-}
-
-static uint32_t page_crc(struct page *page)
-{
-	if (likely(atomic_load_explicit(&page->crc_known, memory_order_acquire)))
-		return atomic_load_explicit(&page->crc, memory_order_relaxed);
-
-	uint32_t crc = icrc_extend(0, page->bytes, PAGE_BYTES);
-
-	page_keep_crc(page, crc);
-	return crc;
 }
 
 static void release_page(void *bytes __rte_unused, void *page)
@@ -205,12 +213,12 @@ static enum transmit_result build(struct frame *frame, const struct ethdev *devi
 		frame->head = segments[0];
 		write_headers(frame, envelope, hop, packet);
 		finish_by_chain(frame, pieces, piece_count, segments + 1);
-		if (device->kind != PORT_HARDWARE)
+		if (!device->sends_in_place || hop->kind == HOP_LOCAL)
 			prefetch_pieces(pieces, piece_count);
 		return TRANSMIT_DONE;
 	}
 	if (unlikely(piece_count > 0)) {
-		if (!pages_are_intact(pieces, piece_count))
+		if (packet->repeated && !pages_are_intact(pieces, piece_count))
 			return TRANSMIT_FAULT;
 		counter_add(packet->repeated ? &roce_page_bytes_resent : &roce_page_bytes_copied,
 			    packet->length);

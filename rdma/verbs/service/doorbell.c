@@ -17,7 +17,7 @@ enum {
 	 * Sends taken from one application in a turn. That is about what the transport sends in
 	 * one, so the rest wait in their rings and the daemon's copies stay in the CPU's cache.
 	 */
-	TURN_BUDGET = 64,
+	TURN_BUDGET = 32,
 	CATCH_UP_BUDGET = 2 * QUEUE_DEPTH_MAX,
 	/* With more QPs than this being watched, none stays so once its ring is empty. */
 	LINGERING_MAX = 16,

@@ -19,6 +19,13 @@ static inline struct qp_slot *qp_slot_of(unsigned int port, uint32_t qpn)
 	return &qp_slots[port][qpn % QP_SLOTS];
 }
 
+/* Among thousands, a QP is seldom in the CPU's cache. Wires keep what each packet needs first. */
+static inline void qp_prefetch(const struct qp *qp)
+{
+	for (unsigned int line = 0; line < 8; line++)
+		__builtin_prefetch(RTE_PTR_ADD(qp, line * RTE_CACHE_LINE_SIZE));
+}
+
 /* Gives the QP its number, on the calling core. Returns false if the port has no room. */
 bool qp_take_number(struct qp *qp);
 void qp_release_number(const struct qp *qp);

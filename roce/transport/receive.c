@@ -86,10 +86,12 @@ static void end_run(void)
 
 static void to_qp(struct transport *self, struct packet *packet)
 {
-	if (self != receiving)
+	if (self != receiving) {
+		qp_prefetch((struct qp *)self);
 		end_run();
-	else if (self && self->requester.finished_count > 0 && !(packet->traits & IS_RESPONSE))
+	} else if (self && self->requester.finished_count > 0 && !(packet->traits & IS_RESPONSE)) {
 		requester_hand_back(self);
+	}
 	if (unlikely(!admits(self, packet)))
 		return;
 	receiving = self;

@@ -1,4 +1,5 @@
 /* QPs with something to send take turns, a few packets each, while their lane has room. */
+#include "rdma/numbers.h"
 #include "roce/transport/transport.h"
 
 /* Looped frames are received in the next turn, best while they are in the CPU's nearest cache. */
@@ -43,6 +44,10 @@ static void take_turn(struct transport *self, struct lane *lane)
 		return;
 	}
 
+	/* For the answer, and for a peer on this port. */
+	rte_prefetch0(qp_slot_of(self->qp.port->number, self->qp.qpn));
+	rte_prefetch0(qp_slot_of(self->qp.port->number, self->peer_qpn));
+
 	/* Acknowledgements go first: they may be what lets the peer take our next message. */
 	enum turn_end answers = answers_send(self, lane);
 	enum turn_end requests = requester_send(self, lane);
@@ -66,7 +71,8 @@ static void serve_port(struct ready_list *ready, const struct port *port)
 			break;
 		TAILQ_REMOVE(ready, self, ready_link);
 		self->scheduled = false;
-		rte_prefetch0(TAILQ_FIRST(ready));
+		if (!TAILQ_EMPTY(ready))
+			qp_prefetch(&TAILQ_FIRST(ready)->qp);
 		take_turn(self, lane);
 	}
 }

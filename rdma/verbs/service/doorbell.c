@@ -8,6 +8,7 @@
 #include <sys/epoll.h>
 
 #include "dataplane/counter.h"
+#include "rdma/numbers.h"
 #include "rdma/verbs/service/queue_pair.h"
 
 COUNTER(verbs_wake_ups, "Times that an application's doorbell woke a core")
@@ -63,6 +64,17 @@ static unsigned int stop_watching(struct app_qp *qp, unsigned int budget)
 	return taken;
 }
 
+static void prefetch_turn(const struct app_qp *qp)
+{
+	const uint8_t *after = (const uint8_t *)TAILQ_NEXT(qp, watch_link);
+
+	qp_prefetch(qp->qp);
+	for (unsigned int i = 0; i < TURN_BUDGET; i++)
+		__builtin_prefetch(ring_entry(&qp->sends, qp->sends.next + i));
+	for (size_t at = 0; after && at < offsetof(struct app_qp, receives); at += LINE_BYTES)
+		__builtin_prefetch(after + at);
+}
+
 /* Gives the first watched QP its turn, and puts it last. Returns how many sends it had. */
 static unsigned int serve_first(struct application *app, unsigned int budget)
 {
@@ -72,6 +84,9 @@ static unsigned int serve_first(struct application *app, unsigned int budget)
 		TAILQ_REMOVE(&app->watched, qp, watch_link);
 		TAILQ_INSERT_TAIL(&app->watched, qp, watch_link);
 	}
+
+	if (next && app->watched_count > LINGERING_MAX)
+		prefetch_turn(next);
 
 	unsigned int taken = work_take_sends(qp, budget);
 

@@ -187,12 +187,6 @@ int fs_read(struct fs_call *call, const struct fs_handle *file, uint64_t offset,
  */
 int fs_prepare_write(struct fs_call *call, const struct fs_handle *file, uint64_t offset,
 		     uint32_t length, struct page **pages);
-/* The same with no check. */
-static inline int fs_take_pages(struct fs_call *call, uint64_t offset, uint32_t length,
-				struct page **pages)
-{
-	return fs_prepare_write(call, NULL, offset, length, pages);
-}
 
 enum fs_stability { FS_UNSTABLE, FS_DATA_SYNC, FS_FILE_SYNC };
 

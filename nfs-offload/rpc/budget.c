@@ -98,6 +98,8 @@ static void hand_on(struct host *host)
 		core_post(link->public.core, &link->giving, take_gift);
 	}
 	atomic_store_explicit(&host->has_askers, link != NULL, memory_order_relaxed);
+	atomic_store_explicit(&host->overdrawn, host->granted / 2 > host_budget,
+			      memory_order_relaxed);
 }
 
 /* With the host's lock. */

@@ -18,12 +18,13 @@ enum {
 
 /* An address that has RDMA or TCP connections to us. */
 struct host {
-	/* Guards the next three, and each link's `wanted` and `gift`. */
+	/* Guards the next four, and each link's `wanted` and `gift`. */
 	rte_spinlock_t lock;
 	/* The sum of its links' grants. */
 	size_t granted;
 	TAILQ_HEAD(, link) askers;
-	atomic_bool has_askers;
+	/* The second: it has twice its budget. */
+	atomic_bool has_askers, overdrawn;
 
 	/* Under the table's lock. */
 	struct in6_addr ip;
@@ -42,6 +43,12 @@ bool budget_ask_host(struct link *link, uint32_t cost);
 /* Covers `spent` even if the host has nothing left. */
 void budget_overdraw(struct link *link);
 void budget_settle(struct link *link);
+
+/* TCP admits a READ before its length is known, so past this point READs must be short. */
+static inline bool budget_is_overdrawn(const struct link *link)
+{
+	return link->public.transport == RPC_TCP && link->host && link->host->overdrawn;
+}
 
 /* After either of these two has said no, the transport's `resume` follows. */
 

@@ -85,17 +85,22 @@ enum chunk_error chunks_decode(struct chunk_header *header, struct xdr_in *in)
 {
 	/* A local cursor stays in registers. */
 	struct xdr_in cursor = *in;
-	uint32_t version;
 
 	chunks_clear(header);
 	header->xid = xdr_u32(&cursor);
-	version = xdr_u32(&cursor);
+	header->version = xdr_u32(&cursor);
 	header->credits = xdr_u32(&cursor);
 	header->type = xdr_u32(&cursor);
-	if (version != RDMA_VERSION)
+	/* RFC 8166, 4.5 and 4.6.2. Only an error may be shorter than an empty header. */
+	if (header->type == RDMA_ERROR)
+		return header->version == RDMA_VERSION && xdr_u32(&cursor) ? CHUNKS_OK
+									   : CHUNKS_UNREADABLE;
+	if (xdr_left(in) < CHUNK_HEADER_MIN)
+		return CHUNKS_UNREADABLE;
+	if (header->version != RDMA_VERSION)
 		return ERR_VERS;
-	if (header->type == RDMA_DONE || header->type == RDMA_ERROR)
-		return CHUNKS_OK;
+	if (header->type == RDMA_DONE)
+		return CHUNKS_UNREADABLE;
 	if (header->type > RDMA_NOMSG || !decode_lists(header, &cursor) || cursor.failed)
 		return ERR_CHUNK;
 	*in = cursor;
@@ -164,11 +169,11 @@ uint8_t *chunks_encode(const struct chunk_header *header, uint8_t *end)
 	return start;
 }
 
-void chunks_encode_error(struct xdr_out *out, uint32_t xid, uint32_t credits,
+void chunks_encode_error(struct xdr_out *out, const struct chunk_header *refused, uint32_t credits,
 			 enum chunk_error error)
 {
-	xdr_put_u32(out, xid);
-	xdr_put_u32(out, RDMA_VERSION);
+	xdr_put_u32(out, refused->xid);
+	xdr_put_u32(out, refused->version);
 	xdr_put_u32(out, credits);
 	xdr_put_u32(out, RDMA_ERROR);
 	xdr_put_u32(out, error);
@@ -202,12 +207,12 @@ struct rdma_peer rdma_peer_decode(const uint8_t *private_data, size_t length)
 	return (struct rdma_peer){ .receive_size = SIZE_UNIT };
 }
 
-uint8_t rdma_peer_encode(uint8_t *private_data)
+uint8_t rdma_peer_encode(uint8_t *private_data, bool is_server)
 {
 	store_be32(private_data, PRIVATE_MAGIC);
 	private_data[PRIVATE_VERSION] = RDMA_VERSION;
-	/* A server has no key to invalidate, and our clients keep theirs. */
-	private_data[PRIVATE_FLAGS] = 0;
+	/* Section 4.1: Send with Invalidate needs both flags. Our clients keep their keys. */
+	private_data[PRIVATE_FLAGS] = is_server ? FLAG_INVALIDATION : 0;
 	private_data[PRIVATE_SEND_SIZE] = INLINE_MAX / SIZE_UNIT - 1;
 	private_data[PRIVATE_RECEIVE_SIZE] = INLINE_MAX / SIZE_UNIT - 1;
 	return PRIVATE_BYTES;

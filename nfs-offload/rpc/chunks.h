@@ -18,7 +18,8 @@ enum {
 
 enum rdma_message { RDMA_MSG, RDMA_NOMSG, RDMA_MSGP, RDMA_DONE, RDMA_ERROR };
 
-enum chunk_error { CHUNKS_OK, ERR_VERS, ERR_CHUNK };
+/* The last is not on the wire: such a message gets no answer. */
+enum chunk_error { CHUNKS_OK, ERR_VERS, ERR_CHUNK, CHUNKS_UNREADABLE };
 
 struct segment {
 	uint32_t key, length;
@@ -34,7 +35,7 @@ struct chunk {
 };
 
 struct chunk_header {
-	uint32_t xid, credits, type;
+	uint32_t xid, version, credits, type;
 	uint8_t read_count, write_count, segment_count;
 	bool has_reply;
 	/* Read chunks are in the order of their positions. */
@@ -50,7 +51,7 @@ static inline void chunks_clear(struct chunk_header *header)
 	header->has_reply = false;
 }
 
-/* Only RDMA_MSG and RDMA_NOMSG have lists. After an error only `xid` means anything. */
+/* Only RDMA_MSG and RDMA_NOMSG have lists. After an error only `xid` and `version` count. */
 enum chunk_error chunks_decode(struct chunk_header *header, struct xdr_in *in);
 /* Makes `chunk`, one of the header's, a chunk of one segment. */
 void chunk_set(struct chunk_header *header, struct chunk *chunk, struct segment segment);
@@ -58,7 +59,7 @@ void chunk_set(struct chunk_header *header, struct chunk *chunk, struct segment 
 uint32_t chunks_size_without_reads(const struct chunk_header *header);
 /* Encodes the header so that it ends at `end`, and returns where it starts. */
 uint8_t *chunks_encode(const struct chunk_header *header, uint8_t *end);
-void chunks_encode_error(struct xdr_out *out, uint32_t xid, uint32_t credits,
+void chunks_encode_error(struct xdr_out *out, const struct chunk_header *refused, uint32_t credits,
 			 enum chunk_error error);
 /* Whether there are segments and they all have the first one's key. */
 bool chunks_share_key(const struct chunk_header *header);
@@ -71,4 +72,4 @@ struct rdma_peer {
 
 struct rdma_peer rdma_peer_decode(const uint8_t *private_data, size_t length);
 /* Describes this side, and returns the length. */
-uint8_t rdma_peer_encode(uint8_t *private_data);
+uint8_t rdma_peer_encode(uint8_t *private_data, bool is_server);

@@ -98,7 +98,7 @@ static void take_reply(struct call *call)
 	struct rpc_request *request = request_find(link, header->xid);
 	const struct rpc_window *window;
 
-	if (!request || header->type == RDMA_DONE)
+	if (!request)
 		return;
 	window = &request->long_reply;
 	link->credits = MAX(header->credits, 1);
@@ -145,9 +145,7 @@ static void received(struct qp *qp, struct wr *wr)
 	enum chunk_error error;
 	struct xdr_in in;
 
-	/* RFC 8166, 4.5: what is too short to trust its XID gets no answer. */
-	if (unlikely(wr->status != IBV_WC_SUCCESS || link->closing ||
-		     wr->received.length < 4 * XDR_UNIT)) {
+	if (unlikely(wr->status != IBV_WC_SUCCESS || link->closing)) {
 		call_free(call);
 		return;
 	}
@@ -157,6 +155,9 @@ static void received(struct qp *qp, struct wr *wr)
 	call->message += wr->received.length - call->message_length;
 	if (!error && is_reply(call)) {
 		take_reply(call);
+		call_free(call);
+	} else if (unlikely(error == CHUNKS_UNREADABLE || (error && !*link->programs))) {
+		/* RFC 8166, 4.5: nor does a requester answer a bad reply. */
 		call_free(call);
 	} else if (unlikely(++link->unanswered > RPC_CREDITS)) {
 		link_close(link, "it sent more calls than its credits allow");
@@ -222,7 +223,7 @@ static bool accepted(struct connection *connection, struct cm_offer *answer)
 {
 	struct link *link = open_link(connection, connection->service);
 
-	answer->private_length = rdma_peer_encode(answer->private_data);
+	answer->private_length = rdma_peer_encode(answer->private_data, true);
 	if (link && !budget_join(link, HOST_LINKS_MAX)) {
 		link_ended(link);
 		return false;
@@ -304,6 +305,6 @@ int rdma_dial(const struct endpoint *remote, struct core *core, struct rpc_dial 
 	};
 	struct cm_offer offer = { .wire = dial->wire };
 
-	offer.private_length = rdma_peer_encode(offer.private_data);
+	offer.private_length = rdma_peer_encode(offer.private_data, false);
 	return connection_open(remote, &offer, core, &ops, dial);
 }

@@ -38,7 +38,7 @@ static void send_error(struct call *call, enum chunk_error error)
 	struct xdr_out out = xdr_out_of(call->reply, sizeof(call->reply));
 
 	count(&rpc_rdma_errors);
-	chunks_encode_error(&out, call->chunks.xid, RPC_CREDITS, error);
+	chunks_encode_error(&out, &call->chunks, RPC_CREDITS, error);
 	post_send(call, IBV_WR_SEND, buffer_of_bytes(out.start, (uint32_t)xdr_position(&out)));
 }
 

@@ -102,7 +102,7 @@ uint32_t rpc_data_room(const struct rpc_call *call, uint32_t reserve)
 	if (room < around)
 		return 0;
 	room = chunk ? chunk->length : RTE_ALIGN_FLOOR(room - (uint32_t)around, XDR_UNIT);
-	return MIN(room, RPC_PAYLOAD_MAX);
+	return MIN(room, budget_is_overdrawn(self->link) ? CALL_COST_MIN / 2 : RPC_PAYLOAD_MAX);
 }
 
 void rpc_expect_data(struct rpc_call *call, uint32_t length)

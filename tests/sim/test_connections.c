@@ -186,9 +186,9 @@ static void each_failure_to_connect_is_timely_and_has_its_reason(void **state __
 
 static void a_disconnect_must_match_peer_identifiers_and_qpn(void **state __rte_unused)
 {
-	/* The source address, each identifier, the QPN and the Q_Key. */
-	static const size_t places[] = { ETHER_HDR_LEN + 15, MAD_AT + 24, MAD_AT + 28, MAD_AT + 32,
-					 MAD_AT - 5 };
+	/* Both addresses, each identifier, the QPN and the Q_Key. */
+	static const size_t places[] = { ETHER_HDR_LEN + 15, ETHER_HDR_LEN + 19, MAD_AT + 24,
+					 MAD_AT + 28,	     MAD_AT + 32,	 MAD_AT - 5 };
 
 	connect_and_send(false);
 	lost_type = MESSAGE_DREQ;
@@ -244,21 +244,68 @@ static void a_request_can_be_withdrawn(void **state __rte_unused)
 	assert_true(network_run_until(server.closed, MILLISECOND));
 }
 
-static void half_open_connections_are_capped_per_peer_and_expire(void **state __rte_unused)
+static struct message kept_message(enum message_type type)
 {
-	connect_and_send(false);
-	close_from(&client);
-	server = (struct side){ 0 };
-	for (uint32_t i = 1; i <= 1500; i++) {
+	struct message message;
+
+	assert_true(message_decode(&message, kept[type].bytes + MAD_AT));
+	return message;
+}
+
+/* Between one connection and the next, every bit of each number changes at some time. */
+static void first_psns_and_identifiers_cannot_be_guessed(void **state __rte_unused)
+{
+	uint32_t id_bits = 0, psn_bits = 0;
+	struct message last;
+
+	for (int i = 0; i < 32; i++) {
+		connect_and_send(false);
+
+		struct message reply = kept_message(MESSAGE_REP);
+
+		id_bits |= i ? reply.sender_id ^ last.sender_id : 0;
+		psn_bits |= i ? reply.psn ^ last.psn : 0;
+		last = reply;
+		close_from(&client);
+	}
+	assert_int_equal(id_bits, UINT32_MAX);
+	assert_int_equal(psn_bits, PSN_MASK);
+}
+
+/* Repeats the kept request under new identifiers, from 198.18.0.`host`. */
+static void send_requests(uint8_t host, uint32_t how_many)
+{
+	static uint32_t id;
+
+	while (how_many--) {
 		struct network_frame request = kept[MESSAGE_REQ];
 
-		request.bytes[ETHER_HDR_LEN + 15] = 99;
-		store_be32(request.bytes + MAD_AT + 24, i);
+		request.bytes[ETHER_HDR_LEN + 15] = host;
+		store_be32(request.bytes + MAD_AT + 24, ++id);
 		frame_reseal(&request);
 		network_inject(&request);
 		network_run_for(5 * MICROSECOND);
 	}
 	network_run_for(MILLISECOND);
+}
+
+static void half_open_connections_are_capped_in_all(void **state __rte_unused)
+{
+	connect_and_send(false);
+	close_from(&client);
+	server = (struct side){ 0 };
+	for (uint8_t host = 100; host < 109; host++)
+		send_requests(host, 1000);
+	assert_int_equal(server.opened, 8192);
+	network_skip(30 * SECOND);
+}
+
+static void half_open_connections_are_capped_per_peer_and_expire(void **state __rte_unused)
+{
+	connect_and_send(false);
+	close_from(&client);
+	server = (struct side){ 0 };
+	send_requests(99, 1500);
 	assert_int_equal(server.opened, 1024);
 	client = (struct side){ 0 };
 	dial(network_address(0, false), PORT);
@@ -301,6 +348,8 @@ int main(void)
 		with_listener(a_disconnect_is_confirmed_by_a_side_that_has_forgotten_it),
 		with_listener(a_request_can_be_withdrawn),
 		with_listener(half_open_connections_are_capped_per_peer_and_expire),
+		with_listener(half_open_connections_are_capped_in_all),
+		with_listener(first_psns_and_identifiers_cannot_be_guessed),
 		with_listener(a_peer_that_vanished_is_noticed),
 		with_listener(a_service_without_remote_access_ends_on_a_write),
 	};

@@ -105,6 +105,7 @@ static void report_room(struct rpc_call *call)
 	rpc_rewind(call, 0);
 	results_room = rpc_results_room(call);
 	data_room = rpc_data_room(call, 0);
+	rpc_expect_data(call, data_room);
 	xdr_put_u32(&call->results, results_room);
 	xdr_put_u32(&call->results, data_room);
 }

@@ -196,7 +196,7 @@ struct answer peer_receive(struct peer *peer, const struct span *reply)
 	if (message->wr.received.flags & IBV_WC_WITH_INV)
 		answer.invalidated = message->wr.immediate;
 	answer.xid = xdr_u32(&in);
-	assert_int_equal(xdr_u32(&in), 1);
+	answer.version = xdr_u32(&in);
 	answer.credits = xdr_u32(&in);
 	answer.type = xdr_u32(&in);
 	if (answer.type == TYPE_ERROR) {
@@ -209,6 +209,7 @@ struct answer peer_receive(struct peer *peer, const struct span *reply)
 			reply_length = take_span(&in, &answer.reply);
 	}
 	assert_false(in.failed);
+	assert_true(answer.version == 1 || answer.error == ERROR_VERS);
 	answer.body = in;
 	if (answer.type != TYPE_NOMSG) {
 		/* Linux refuses an inline reply that also claims Reply chunk bytes. */

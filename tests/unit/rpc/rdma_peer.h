@@ -46,7 +46,7 @@ struct lists {
 };
 
 struct answer {
-	uint32_t xid, credits, type, error;
+	uint32_t xid, version, credits, type, error;
 	/* Only the counts and lengths. */
 	struct span writes[6], reply;
 	uint32_t write_count;

@@ -28,7 +28,7 @@ static size_t store_by_chunk(struct peer *peer, uint32_t length)
 
 static void private_data_is_answered(void **state)
 {
-	const uint8_t block[] = { 0xf6, 0xab, 0x0e, 0x18, 1, 0, 3, 3 };
+	const uint8_t block[] = { 0xf6, 0xab, 0x0e, 0x18, 1, 1, 3, 3 };
 
 	(void)state;
 	assert_memory_equal(peer_connect(4096, true)->answer.private_data, block, sizeof(block));
@@ -344,6 +344,9 @@ static void bad_chunk_lists_are_refused_before_any_transfer(void **state)
 			     at_position(SPAN(SOURCE, 8), position - 4) } },
 		{ .reads = { at_position(SPAN(SOURCE, 8), position),
 			     at_position(SPAN(SOURCE, 8), position + 4) } },
+		{ .reads = { at_position(SPAN(SOURCE, 4), 4), at_position(SPAN(SOURCE, 4), 8),
+			     at_position(SPAN(SOURCE, 4), 12), at_position(SPAN(SOURCE, 4), 16),
+			     at_position(SPAN(SOURCE, 4), 20) } },
 		{ .writes = { sink, sink, sink, sink, sink } },
 		{ .writes = { crowded } },
 		{ .reply = crowded },
@@ -371,21 +374,26 @@ static void bad_chunk_lists_are_refused_before_any_transfer(void **state)
 static void other_versions_and_cut_headers_are_refused(void **state)
 {
 	const uint32_t header[] = { htobe32(7), htobe32(1), 0, 0, 0, htobe32(1), UINT32_MAX };
-	const uint32_t version_two[] = { htobe32(8), htobe32(2), 0, 0 };
+	const uint32_t version_two[7] = { htobe32(8), htobe32(2) };
+	const uint32_t error_two[7] = { htobe32(8), htobe32(2), 0, htobe32(TYPE_ERROR),
+					htobe32(1) };
 	struct peer *peer = peer_connect(4096, false);
 	struct answer answer;
 
 	(void)state;
 	for (size_t length = 0; length <= sizeof(header); length++) {
 		peer_send_bytes(peer, header, length);
-		if (length >= 16)
+		if (length >= 28)
 			expect_error(peer, 7, ERROR_CHUNK);
 	}
 	peer_send(peer, 9, (struct lists){ .type = TYPE_DONE });
 	peer_send(peer, 9, (struct lists){ .type = TYPE_ERROR });
+	peer_send_bytes(peer, error_two, sizeof(error_two));
+	peer_send_bytes(peer, version_two, 24);
 	peer_send_bytes(peer, version_two, sizeof(version_two));
 	answer = peer_receive(peer, NULL);
 	assert_int_equal(answer.error, ERROR_VERS);
+	assert_int_equal(answer.version, 2);
 	assert_int_equal(xdr_u32(&answer.body), 1);
 	assert_int_equal(xdr_u32(&answer.body), 1);
 	assert_int_equal(peer->received, peer->read);

@@ -64,9 +64,12 @@ static void the_server_exposes_no_memory(void **state)
 					       IBV_WR_ATOMIC_FETCH_AND_ADD };
 
 	(void)state;
-	for (size_t i = 0; i < RTE_DIM(opcodes); i++) {
+	/* An empty Read or Write needs no key, so only the rights of the QP can stop it. */
+	for (size_t i = 0; i < RTE_DIM(opcodes) + 2; i++) {
 		struct peer *peer = peer_connect(4096, false);
-		struct wr wr = { .opcode = opcodes[i], .local = buffer_of_bytes(peer->memory, 8) };
+		struct wr wr = { .opcode = opcodes[i % RTE_DIM(opcodes)],
+				 .local = buffer_of_bytes(peer->memory,
+							  i < RTE_DIM(opcodes) ? 8 : 0) };
 
 		act_as(client_core());
 		qp_post(peer->connection->qp, &wr);

@@ -322,6 +322,31 @@ static void the_connections_of_one_address_share_a_budget(void **state)
 	}
 }
 
+static void reads_that_begin_late_are_cut_short_at_twice_the_budget(void **state)
+{
+	enum { CALLS = 40 };
+	int fd = connect_to(SOCK_STREAM);
+	size_t total = 0;
+
+	(void)state;
+	rpc_fit_cache(20 * MIB);
+	program.holding = true;
+	for (uint32_t xid = 0; xid < CALLS; xid++)
+		RECORD(put_call(&stream, xid, PROC_ROOM));
+	send_stream(fd, SIZE_MAX);
+	assert_int_equal(program.held_count, CALLS);
+	program_release();
+	for (uint32_t xid = 0; xid < CALLS; xid++) {
+		struct xdr_in in = receive_results(fd, xid);
+		uint32_t room = (uint32_t)xdr_u64(&in);
+
+		assert_in_range(room, PAGE_BYTES, RPC_PAYLOAD_MAX);
+		total += room;
+	}
+	assert_in_range(total, 5 * MIB, 11 * MIB);
+	close(fd);
+}
+
 static int connect_and_call(void)
 {
 	int fd = connect_to(SOCK_STREAM);
@@ -637,6 +662,7 @@ int main(void)
 		WORLD_TEST(a_peer_that_does_not_read_pins_little_and_not_for_long),
 		WORLD_TEST(data_that_is_still_being_read_counts_too),
 		WORLD_TEST(the_connections_of_one_address_share_a_budget),
+		WORLD_TEST(reads_that_begin_late_are_cut_short_at_twice_the_budget),
 		WORLD_TEST(one_address_gets_half_of_the_connections),
 		WORLD_TEST(a_slow_peer_stays_and_a_trickling_one_does_not),
 		WORLD_TEST(sending_calls_does_not_excuse_taking_no_replies),

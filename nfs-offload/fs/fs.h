@@ -229,6 +229,8 @@ enum { FS_OR_OWNER = 8 };
  * While it is held, the file outlives its last name and its `attr.id` is not reused.
  */
 int fs_hold(struct fs_call *call, const struct fs_handle *file, unsigned int rights);
+/* Whether a file that is not held yet could be, just now. Logs why not. Any core. */
+bool fs_can_hold(void);
 /* Any core. Never blocks. */
 void fs_release(struct fs_hold *hold);
 

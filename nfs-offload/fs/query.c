@@ -119,10 +119,21 @@ static int may_open(struct fs_call *call)
 	return status;
 }
 
+bool fs_can_hold(void)
+{
+	size_t limit = inodes_descriptor_budget() / 2;
+
+	if (held_count < limit)
+		return true;
+	log_event("clients hold %zu files open, which is the most; raise the daemon's limit on "
+		  "open files",
+		  limit);
+	return false;
+}
+
 static int hold(struct fs_call *call)
 {
 	struct inode *inode = inode_of(call);
-	size_t limit = inodes_descriptor_budget() / 2;
 	int status = may_open(call);
 
 	op_report(call);
@@ -131,16 +142,11 @@ static int hold(struct fs_call *call)
 	inode_lock(inode);
 	if (inode_is_gone(inode))
 		status = -ESTALE;
-	else if (!inode->holds && held_count >= limit)
+	else if (!inode->holds && !fs_can_hold())
 		status = -EAGAIN;
 	else if (inode->holds++ == 0)
 		held_count++;
 	inode_unlock(inode);
-	if (status == -EAGAIN)
-		log_event(
-			"clients hold %zu files open, which is the most; raise the daemon's limit "
-			"on open files",
-			limit);
 	if (status)
 		return status;
 	inode_get(inode);

@@ -22,7 +22,7 @@ int fs_prepare_write(struct fs_call *call, const struct fs_handle *file, uint64_
 		return -EINVAL;
 	if (unlikely(!count))
 		return 0;
-	struct inode *inode = file ? pass_admits(call, file) : NULL;
+	struct inode *inode = pass_admits(call, file);
 
 	if (likely(inode && cache_take(pages, count, &call->client))) {
 		/* The payload's journey hides the trip to memory. */

@@ -339,6 +339,7 @@ static void bad_chunk_lists_are_refused_before_any_transfer(void **state)
 		{ .reads = { at_position(SPAN(SOURCE, 5001), position + 1) } },
 		{ .reads = { at_position(SPAN(SOURCE, 5001), position + 8) } },
 		{ .reads = { at_position(SPAN(SOURCE, 5001), UINT32_MAX - 3) } },
+		{ .reads = { at_position(SPAN(SOURCE, RPC_MESSAGE_MAX), 8) } },
 		{ .reads = { SPAN(SOURCE, 5001) } },
 		{ .reads = { at_position(SPAN(SOURCE, 8), position),
 			     at_position(SPAN(SOURCE, 8), position - 4) } },

@@ -116,6 +116,26 @@ static void a_payload_that_never_arrives_is_reported_and_not_cached(void **state
 	expect_stored(300000);
 }
 
+static void a_call_that_never_arrives_whole_does_not_run(void **state)
+{
+	const struct lists offers[] = { { TYPE_NOMSG, .reads = { SPAN(0, 100, 100) } },
+					{ .reads = { at_position(SPAN(0, 100, 100), 68) } } };
+
+	(void)state;
+	for (size_t i = 0; i < RTE_DIM(offers); i++) {
+		struct peer *peer = peer_connect(4096, false);
+		struct xdr_out *body = new_body();
+
+		put_call(body, 1, PROC_NULL);
+		memcpy(peer->memory, body->start, xdr_position(body));
+		peer->regions[1].access = 0;
+		peer_send(peer, 1, offers[i]);
+		settle();
+		assert_null(peer->connection);
+		assert_int_equal(program.runs, 0);
+	}
+}
+
 static void a_silent_peer_gives_its_pages_back(void **state)
 {
 	struct peer *peer = peer_connect(4096, false);
@@ -227,6 +247,23 @@ static void a_retry_after_reconnecting_gets_the_first_reply(void **state)
 	assert_int_equal(count_call(peer, 5, 0), 1);
 	assert_int_equal(count_call(peer, 5, 1), 3);
 	assert_int_equal(counted("rpc_duplicates"), 1);
+}
+
+static void a_retry_has_the_same_address_and_procedure(void **state)
+{
+	struct peer *peer = peer_connect(4096, false), *other;
+
+	(void)state;
+	network_set_calling_port(0);
+	other = peer_connect(4096, false);
+	network_set_calling_port(1);
+	put_call(new_body(), 5, PROC_COUNT);
+	peer_call(peer, 5, no_chunks);
+	peer_call(other, 5, no_chunks);
+	put_call(new_body(), 5, PROC_STORE);
+	peer_send(peer, 5, no_chunks);
+	settle();
+	assert_int_equal(program.runs, 3);
 }
 
 static void a_retry_may_carry_its_payload_in_another_way(void **state)
@@ -396,11 +433,13 @@ int main(void)
 		WORLD_TEST(the_server_exposes_no_memory),
 		WORLD_TEST(one_stuck_connection_of_sixteen_stalls_no_other),
 		WORLD_TEST(a_payload_that_never_arrives_is_reported_and_not_cached),
+		WORLD_TEST(a_call_that_never_arrives_whole_does_not_run),
 		WORLD_TEST(a_silent_peer_gives_its_pages_back),
 		WORLD_TEST(a_peer_that_takes_no_reply_pins_little_and_not_for_long),
 		WORLD_TEST(a_connection_may_end_at_any_moment),
 		WORLD_TEST(loss_changes_no_byte_and_runs_nothing_twice),
 		WORLD_TEST(a_retry_after_reconnecting_gets_the_first_reply),
+		WORLD_TEST(a_retry_has_the_same_address_and_procedure),
 		WORLD_TEST(a_retry_may_carry_its_payload_in_another_way),
 		WORLD_TEST(a_retry_waits_for_a_call_in_progress),
 		WORLD_TEST(writes_displace_only_writes_from_the_cache),

@@ -17,6 +17,7 @@ subdir('unit/rpc')
 
 # Unit tests of locks and NFS version 4.
 subdir('unit/lock')
+subdir('unit/nfs')
 subdir('caller')
 
 # Unit tests of the verbs library.

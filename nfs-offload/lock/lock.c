@@ -286,6 +286,11 @@ void lock_release_all(struct lock_owner *owner)
 	lock_release(owner, (struct lock_span){ .last = UINT64_MAX });
 }
 
+bool lock_owner_holds_part_of(const struct lock_owner *owner, struct lock_span span)
+{
+	return find_own(file_find(owner), owner, span.first, span.last);
+}
+
 int lock_wait(struct lock_waiter *waiter)
 {
 	struct lock_account *account = waiter->owner->account;

@@ -55,7 +55,8 @@ struct lock_waiter {
 	bool take;
 	/*
 	 * Called once it has left the queue, under the mutex, on the core that freed the range.
-	 * It must call nothing in this header: post a task to tell the client.
+	 * It must call nothing in this header: post a task to tell the client. It may free the
+	 * waiter.
 	 */
 	void (*ready)(struct lock_waiter *waiter);
 	bool queued;
@@ -85,6 +86,8 @@ static inline bool lock_owner_holds_any(const struct lock_owner *owner)
 {
 	return !LIST_EMPTY(&owner->ranges);
 }
+
+bool lock_owner_holds_part_of(const struct lock_owner *owner, struct lock_span span);
 
 /* Queues `waiter` after `lock_acquire` refused it. Returns 0, or -ENOLCK at a limit. */
 int lock_wait(struct lock_waiter *waiter);

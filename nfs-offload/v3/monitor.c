@@ -114,17 +114,29 @@ void host_saw_state(struct host *host, uint32_t state)
 
 /* Records. */
 
+struct record_file {
+	char name[sizeof(RECORD_PREFIX) + 2 * DIGEST_BYTES];
+};
+
+static struct record_file file_of(const struct host_key *key)
+{
+	struct record_file file = { RECORD_PREFIX };
+	uint8_t digest[DIGEST_BYTES];
+
+	crypto_generichash(digest, sizeof(digest), (const void *)key, sizeof(*key), NULL, 0);
+	sodium_bin2hex(file.name + strlen(RECORD_PREFIX), 2 * DIGEST_BYTES + 1, digest,
+		       sizeof(digest));
+	return file;
+}
+
 /* Writes the host's record or removes it, whichever changes `recorded`. Blocks. */
 static bool toggle_record(const struct host *host)
 {
-	char name[sizeof(RECORD_PREFIX) + 2 * DIGEST_BYTES] = RECORD_PREFIX;
-	uint8_t digest[DIGEST_BYTES];
+	struct record_file file = file_of(&host->key);
 
-	crypto_generichash(digest, sizeof(digest), (const void *)&host->key, sizeof(host->key),
-			   NULL, 0);
-	sodium_bin2hex(name + strlen(name), 2 * DIGEST_BYTES + 1, digest, sizeof(digest));
-	if (host->recorded ? state_remove(name) == 0
-			   : state_write(name, FORMAT_VERSION, &host->key, sizeof(host->key)) == 0)
+	if (host->recorded
+		    ? state_remove(file.name) == 0
+		    : state_write(file.name, FORMAT_VERSION, &host->key, sizeof(host->key)) == 0)
 		return true;
 	log_event("%s", error_text());
 	return false;
@@ -344,6 +356,9 @@ static int load_record(const char *name, void *context __rte_unused)
 
 	if (read_exactly(name, &key, sizeof(key)) < 0)
 		return -1;
+	/* A copy under another name, such as a backup, is no record. */
+	if (strcmp(name, file_of(&key).name) != 0)
+		return 0;
 	host = host_add(&key);
 	if (!host)
 		return error_set("no memory for the clients that held version 3 locks");

@@ -67,3 +67,8 @@ void host_put(struct host *host);
 void host_saw_state(struct host *host, uint32_t state);
 /* The caller has a reference. `waiter->done` may run before this returns. */
 void host_record(struct host *host, struct record_waiter *waiter);
+
+static inline bool host_is_awaited(const struct host *host)
+{
+	return !STAILQ_EMPTY(&host->waiters);
+}

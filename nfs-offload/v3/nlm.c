@@ -57,45 +57,49 @@ static void finish(struct nlm_call *call, enum nlm_status status)
 	core_post(rpc_call_of_scratch(call)->connection->core, &call->task, reply);
 }
 
+static enum nlm_status carry_out(struct nlm_call *call, bool recorded)
+{
+	struct nlm_request *request = &call->request;
+
+	switch (rpc_call_of_scratch(call)->procedure) {
+	case NLM_LOCK:
+		return recorded ? nlm_lock(request) : NLM4_DENIED_NOLOCKS;
+	case NLM_UNLOCK:
+		return nlm_unlock(request);
+	case NLM_CANCEL:
+		return nlm_cancel(request);
+	default:
+		return lock_grace_active() ? NLM4_DENIED_GRACE_PERIOD
+					   : nlm_test(request, &call->holder);
+	}
+}
+
 static void host_recorded(struct record_waiter *waiter, bool recorded)
 {
 	struct nlm_call *call = container_of(waiter, struct nlm_call, waiter);
 
-	finish(call, recorded ? nlm_lock(&call->request) : NLM4_DENIED_NOLOCKS);
-}
-
-static void lock(struct nlm_call *call)
-{
-	struct host *host = call->request.host;
-
-	if (!host) {
-		finish(call, NLM4_DENIED_NOLOCKS);
-	} else if (call->reclaim ? !host->may_reclaim : lock_grace_active()) {
-		finish(call, NLM4_DENIED_GRACE_PERIOD);
-	} else {
-		host_saw_state(host, call->host_state);
-		call->waiter.done = host_recorded;
-		host_record(host, &call->waiter);
-	}
+	finish(call, carry_out(call, recorded));
 }
 
 static void decide(struct task *task)
 {
 	struct nlm_call *call = container_of(task, struct nlm_call, task);
-	uint32_t procedure = rpc_call_of_scratch(call)->procedure;
-	struct nlm_request *request = &call->request;
+	bool locks = rpc_call_of_scratch(call)->procedure == NLM_LOCK;
+	struct host *host = host_find(&call->key, locks);
 
-	request->host = host_find(&call->key, procedure == NLM_LOCK);
-	if (procedure == NLM_LOCK)
-		lock(call);
-	else if (procedure == NLM_UNLOCK)
-		finish(call, nlm_unlock(request));
-	else if (procedure == NLM_CANCEL)
-		finish(call, nlm_cancel(request));
-	else if (lock_grace_active())
+	call->request.host = host;
+	call->waiter.done = host_recorded;
+	if (host && locks && (call->reclaim ? !host->may_reclaim : lock_grace_active())) {
 		finish(call, NLM4_DENIED_GRACE_PERIOD);
-	else
-		finish(call, nlm_test(request, &call->holder));
+	} else if (host && locks) {
+		host_saw_state(host, call->host_state);
+		host_record(host, &call->waiter);
+	} else if (host && host_is_awaited(host)) {
+		/* An UNLOCK that overtook its LOCK would leave that for ever. */
+		host_record(host, &call->waiter);
+	} else {
+		finish(call, carry_out(call, false));
+	}
 }
 
 static enum nlm_status status_of(int result)

@@ -37,6 +37,9 @@ struct blocked {
 	uint64_t length;
 	/* GRANTED has been sent in vain, so nothing has the struct. */
 	bool unheard;
+	/* The process had a lock in this range already, which it counts on whatever comes of this.
+	 */
+	bool upgrades;
 	uint64_t sent_at;
 	struct task task;
 	struct callback callback;
@@ -115,7 +118,7 @@ static void settle(struct blocked *blocked, bool unwanted)
 	bool queued = blocked->waiter.queued;
 
 	lock_cancel_wait(&blocked->waiter);
-	if (unwanted && !queued)
+	if (unwanted && !queued && !blocked->upgrades)
 		lock_release(&blocked->owner->locks, blocked->waiter.span);
 	LIST_REMOVE(blocked, link);
 	blocked->owner = NULL;
@@ -213,6 +216,7 @@ static enum nlm_status block(struct nlm_owner *owner, const struct nlm_request *
 		.host = host,
 		.handle = request->handle,
 		.length = request->length,
+		.upgrades = lock_owner_holds_part_of(&owner->locks, request->span),
 	};
 	if (lock_wait(&blocked->waiter) < 0) {
 		free(blocked);

@@ -282,7 +282,10 @@ enum nfs4_status nfs4_parse_attributes(const struct attribute_list *list, uint32
 void nfs4_put_change(struct xdr_out *out, const struct fs_before *before,
 		     const struct fs_attr *after)
 {
+	/* What is not known holds leftovers of another call. */
+	uint64_t change = after->mode ? after->change : 0;
+
 	xdr_put_bool(out, before->known && after->mode); /* atomic */
-	xdr_put_u64(out, before->known ? before->change : after->change);
-	xdr_put_u64(out, after->change);
+	xdr_put_u64(out, before->known ? before->change : change);
+	xdr_put_u64(out, change);
 }

@@ -10,10 +10,6 @@
 static_assert(sizeof(struct compound) <= RPC_SCRATCH_BYTES, "a compound lives in its call");
 
 enum { MINOR_FIRST = 1, MINOR_LAST = 2 };
-/* An operation's code and status. */
-enum { RESULT_HEADER_BYTES = 2 * XDR_UNIT };
-/* The longest answer of an operation that fails for lack of room: SETATTR's. */
-enum { REFUSAL_BYTES = RESULT_HEADER_BYTES + XDR_UNIT };
 enum { SEQUENCE_ARGS_BYTES = 32, WRITE_ARGS_BYTES = 32 };
 
 COUNTER(nfs4_compounds, "NFSv4 COMPOUND calls")
@@ -171,7 +167,8 @@ static enum nfs4_status prepare_change(struct compound *c)
 	/* WRITE asks once it has its payload, because the rest may arrive with that. */
 	if (!(c->operation->traits & HAS_PAYLOAD) && !nfs4_rest_is_well_formed(c))
 		return NFS4ERR_BADXDR;
-	c->changed = true;
+	if (c->slot && !nfs4_keep_reply(c, c->operation->change_reply_bytes))
+		return NFS4ERR_DELAY;
 	return NFS4_OK;
 }
 
@@ -236,6 +233,14 @@ static void encode_failure(struct compound *c, enum nfs4_status status)
 		count(&nfs4_malformed);
 }
 
+/* An operation that changed something had its room beforehand, and cannot fail here. */
+static enum nfs4_status check_results(struct compound *c)
+{
+	if (unlikely(results_of(c)->failed || nfs4_session_room(c) < 0))
+		return nfs4_reply_too_big(c);
+	return c->keeps_reply && !nfs4_keep_reply(c, 0) ? NFS4ERR_DELAY : NFS4_OK;
+}
+
 /* Returns whether the COMPOUND may go on. */
 static bool end_operation(struct compound *c, enum nfs4_status status)
 {
@@ -246,9 +251,8 @@ static bool end_operation(struct compound *c, enum nfs4_status status)
 		c->hold = NULL;
 		c->buffer = NULL;
 	}
-	if ((status == NFS4_OK || status == NFS4ERR_DENIED) &&
-	    unlikely(results_of(c)->failed || nfs4_session_room(c) < 0))
-		status = nfs4_reply_too_big(c);
+	if (likely(status == NFS4_OK || status == NFS4ERR_DENIED))
+		status = check_results(c) ?: status;
 	if (unlikely(status)) {
 		encode_failure(c, status);
 		return false;

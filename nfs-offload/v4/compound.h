@@ -60,6 +60,8 @@ enum {
 	STATEID_BYTES = 16,
 	CHANGE_INFO_BYTES = 20,
 	BITMAP_BYTES = 16,
+	/* The longest answer of an operation that fails for lack of room: SETATTR's. */
+	REFUSAL_BYTES = 12,
 };
 
 /* The current or the saved file. A handle of length 0 is none. */
@@ -77,8 +79,8 @@ struct slot_wait {
 
 struct opening {
 	struct fs_new what;
-	/* The size to set once the share reservation is certain. */
-	struct fs_set resize;
+	/* A file that exists is emptied, once the share reservation is certain. */
+	bool truncates;
 	attribute_set applied;
 	struct fs_change folder;
 	struct fs_id id;
@@ -86,6 +88,8 @@ struct opening {
 	/* The SHARE_ bits that the file's permissions allow. */
 	uint8_t granted;
 	struct record_waiter record;
+	struct timer pause;
+	unsigned int pauses;
 };
 
 struct listing {
@@ -118,7 +122,8 @@ struct compound {
 	enum payload_phase payload;
 	bool cache_this;
 	bool retry_uncached;
-	bool changed;
+	/* The slot has room for the reply so far, and will keep it. */
+	bool keeps_reply;
 	bool rest_is_well_formed;
 	bool attr_is_current;
 
@@ -227,5 +232,11 @@ bool nfs4_find_payload(uint32_t procedure, struct xdr_in *args);
 bool nfs4_skip_to_payload(struct xdr_in *in);
 
 void nfs4_meter_finish(const struct compound *c);
+/*
+ * For a COMPOUND that holds a slot: has its reply kept for a retry, and makes room there for `more`
+ * bytes of results. False when memory is out. Unless the client asked for it, a reply is not kept
+ * at the cache's limits.
+ */
+bool nfs4_keep_reply(struct compound *c, uint32_t more);
 /* Just before the reply: notes the request in its slot, and releases that. */
 void nfs4_sequence_finish(struct compound *c);

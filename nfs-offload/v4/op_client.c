@@ -3,13 +3,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "dataplane/log.h"
 #include "nfs-offload/fs/state.h"
 #include "nfs-offload/v4/compound.h"
 
+#define EXCHGID4_FLAG_SUPP_FENCE_OPS 0x00000004U
 #define EXCHGID4_FLAG_USE_NON_PNFS 0x00010000U
 #define EXCHGID4_FLAG_UPD_CONFIRMED_REC_A 0x40000000U
 #define EXCHGID4_FLAG_CONFIRMED_R 0x80000000U
-/* All that a client may set. */
+/* All that a client of version 4.1 may set. */
 #define EXCHGID4_FLAG_MASK_A 0x40070103U
 
 enum { SP4_NONE, SP4_MACH_CRED, SP4_SSV };
@@ -98,12 +100,45 @@ static enum nfs4_status find_or_create_client(struct compound *c)
 	return client ? put_client(c, client) : NFS4ERR_DELAY;
 }
 
+/* It errs toward yes, as `export_visible_to` does. */
+static bool may_use_an_export(const struct fs_call *caller)
+{
+	const struct export_table *table = exports_current();
+
+	for (size_t i = 0; i < table->count; i++) {
+		const struct export_folder *folder = &table->folders[i];
+		bool port_will_do = !caller->unprivileged_port;
+
+		for (size_t rule = 0; rule < folder->rule_count; rule++)
+			port_will_do |= !folder->rules[rule].options.secure;
+		if (port_will_do && export_visible_to(folder, &caller->client))
+			return true;
+	}
+	return false;
+}
+
+/* By giving a client's name, a stranger could pass for its next boot and end its locks. */
+static enum nfs4_status refuse_stranger(struct compound *c)
+{
+	log_event("NFSv4: refused %s: no export admits that client and port",
+		  endpoint_text(&call_of(c)->connection->peer).text);
+	if (c->slot)
+		return NFS4ERR_PERM;
+	rpc_refuse_credentials(call_of(c), RPC_AUTH_BADCRED);
+	return NFS4_SUSPENDED;
+}
+
 static enum nfs4_status exchange_id(struct compound *c)
 {
 	const struct exchange_id_args *args = &c->args.exchange_id;
+	/* RFC 7862, 14.1: it may ask, and our reply declines. */
+	uint32_t known =
+		EXCHGID4_FLAG_MASK_A | (c->minor_version >= 2 ? EXCHGID4_FLAG_SUPP_FENCE_OPS : 0);
 
+	if (!may_use_an_export(&c->fs))
+		return refuse_stranger(c);
 	/* Both kinds of state protection need RPCSEC_GSS. */
-	if (args->flags & ~EXCHGID4_FLAG_MASK_A || args->protection == SP4_MACH_CRED)
+	if (args->flags & ~known || args->protection == SP4_MACH_CRED)
 		return NFS4ERR_INVAL;
 	if (args->protection == SP4_SSV)
 		return NFS4ERR_ENCR_ALG_UNSUPP;

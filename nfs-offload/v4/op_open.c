@@ -20,6 +20,10 @@ enum { WND4_NOT_WANTED = 0, WND4_NOT_SUPP_FTYPE = 3, WND4_CANCELLED = 7 };
 enum { OPEN4_RESULT_LOCKTYPE_POSIX = 0x4, OPEN4_RESULT_MAY_NOTIFY_LOCK = 0x20 };
 enum { OPEN_RESULTS_BYTES = STATEID_BYTES + CHANGE_INFO_BYTES + BITMAP_BYTES + 3 * XDR_UNIT };
 
+/* How long an OPEN that has made its file waits for what it lacks: 5 s. */
+#define PAUSE (20 * MILLISECOND)
+enum { PAUSES_MAX = 250 };
+
 static void get_create_how(struct xdr_in *in, struct open_args *args)
 {
 	uint32_t how = xdr_up_to(in, EXCLUSIVE4_1);
@@ -90,10 +94,11 @@ static struct nfs4_open *existing_open(struct compound *c)
 static enum nfs4_status check_reservation(struct compound *c, const struct nfs4_open *own)
 {
 	const struct open_args *args = &c->args.open;
+	unsigned int access = args->access | (c->opening.truncates ? SHARE_WRITE : 0);
 	bool reclaim = args->claim == CLAIM_PREVIOUS;
 	enum nfs4_status status = nfs4_check_grace(c, reclaim);
 
-	if (status || !nfs4_share_conflicts(c->opening.id, own, args->access, args->deny))
+	if (status || !nfs4_share_conflicts(c->opening.id, own, access, args->deny))
 		return status;
 	return reclaim ? NFS4ERR_RECLAIM_CONFLICT : NFS4ERR_SHARE_DENIED;
 }
@@ -134,38 +139,58 @@ static enum nfs4_status reserve(struct compound *c)
 	return NFS4_OK;
 }
 
-static enum nfs4_status resized(struct compound *c)
+static step_fn hold;
+
+static void end_pause(struct timer *timer)
 {
-	return nfs4_locked(c, reserve);
+	struct compound *c = container_of(timer, struct compound, opening.pause);
+
+	nfs4_resume(c, hold(c));
 }
 
-static enum nfs4_status check_before_resize(struct compound *c)
+/* A client that was told to try again would find its own new file in the way. */
+static enum nfs4_status persevere(struct compound *c, enum nfs4_status status)
+{
+	if (status != NFS4ERR_DELAY || !c->opening.created || c->opening.pauses++ == PAUSES_MAX)
+		return status;
+	if (c->hold)
+		fs_release(c->hold);
+	c->hold = NULL;
+	timer_arm(&c->opening.pause, PAUSE, end_pause);
+	return NFS4_SUSPENDED;
+}
+
+static enum nfs4_status truncated(struct compound *c)
+{
+	return persevere(c, nfs4_locked(c, reserve));
+}
+
+static enum nfs4_status check_before_truncating(struct compound *c)
 {
 	return check_reservation(c, existing_open(c));
 }
 
 /* An OPEN that a share reservation refuses must not have truncated the file. */
-static enum nfs4_status resize(struct compound *c)
+static enum nfs4_status truncate_if_asked(struct compound *c)
 {
-	struct opening *opening = &c->opening;
+	static const struct fs_set empty = { .which = FS_SET_SIZE };
 
-	if (!opening->resize.which)
-		return resized(c);
+	if (!c->opening.truncates)
+		return truncated(c);
 
-	enum nfs4_status status = nfs4_locked(c, check_before_resize);
+	enum nfs4_status status = nfs4_locked(c, check_before_truncating);
 
 	if (status)
 		return status;
-	c->fs.granted = rights_for(opening->granted);
-	return nfs4_after(c, fs_setattr(&c->fs, &c->current.handle, &opening->resize, NULL),
-			  resized);
+	c->fs.granted = rights_for(c->opening.granted);
+	return nfs4_after(c, fs_setattr(&c->fs, &c->current.handle, &empty, NULL), truncated);
 }
 
 static void recorded(struct task *task)
 {
 	struct compound *c = container_of(task, struct compound, opening.record.task);
 
-	nfs4_resume(c, resize(c));
+	nfs4_resume(c, truncate_if_asked(c));
 }
 
 /* A client gets its first stateid only once it could reclaim that after a crash. */
@@ -190,12 +215,14 @@ static enum nfs4_status record_client(struct compound *c)
 
 static enum nfs4_status held(struct compound *c)
 {
+	if (c->error)
+		return persevere(c, nfs4_status_of(c->error));
 	c->hold = c->fs.hold;
 	c->opening.id = c->fs.attr.id;
 
 	enum nfs4_status status = nfs4_locked(c, record_client);
 
-	return status ? status : resize(c);
+	return status ? persevere(c, status) : truncate_if_asked(c);
 }
 
 /*
@@ -208,9 +235,9 @@ static enum nfs4_status hold_answered(struct compound *c)
 	bool had_it = args->claim == CLAIM_PREVIOUS || c->opening.created;
 
 	if (c->error != -EACCES || !had_it || (args->deny && !c->opening.created))
-		return nfs4_after(c, c->error, held);
+		return held(c);
 	c->opening.granted = 0;
-	return nfs4_after(c, fs_hold(&c->fs, &c->current.handle, 0), held);
+	return nfs4_after_any(c, fs_hold(&c->fs, &c->current.handle, 0), held);
 }
 
 static enum nfs4_status hold(struct compound *c)
@@ -241,12 +268,11 @@ static enum nfs4_status created(struct compound *c)
 	if (c->error && !irregular)
 		return nfs4_status_of(c->error);
 	opening->created = !c->error && c->fs.created;
+	opening->truncates &= !opening->created;
 	if (opening->created)
 		opening->applied = args->attributes.set;
-	else if (opening->resize.which && !opening->resize.size)
+	else if (opening->truncates)
 		opening->applied = ATTR(SIZE);
-	if (opening->created == !opening->resize.size)
-		opening->resize.which = 0;
 	if (args->mode == FS_EXCLUSIVE)
 		opening->applied |= ATTR(TIME_ACCESS) | ATTR(TIME_MODIFY);
 	else if (opening->created)
@@ -271,9 +297,11 @@ static enum nfs4_status create(struct compound *c)
 		return NFS4ERR_INVAL;
 	if (is_pseudo(&c->current.handle))
 		return NFS4ERR_ROFS;
-	opening->resize.which = what->set.which & FS_SET_SIZE;
-	opening->resize.size = what->set.size;
-	what->set.which &= ~FS_SET_SIZE;
+	if (args->mode != FS_EXCLUSIVE && !fs_can_hold())
+		return NFS4ERR_DELAY;
+	opening->truncates = what->set.which & FS_SET_SIZE && !what->set.size;
+	if (opening->truncates)
+		what->set.which &= ~FS_SET_SIZE;
 	return nfs4_after_any(c, fs_create(&c->fs, &c->current.handle, args->name, what), created);
 }
 

@@ -6,8 +6,8 @@
 
 enum { SEQ4_STATUS_CB_PATH_DOWN = 0x1, SEQ4_STATUS_CB_PATH_DOWN_SESSION = 0x200 };
 enum { SEQUENCE_RESULTS_BYTES = 36, DIGEST_BYTES_MAX = 2048 };
-/* Enough for OPEN, GETFH, ACCESS and GETATTR together. */
-enum { USUAL_REPLY_BYTES = 768 };
+/* Enough for OPEN, GETFH, ACCESS and GETATTR together, so that they do not fail halfway. */
+enum { USUAL_RESULTS_BYTES = 640 };
 
 /* Linux sits out NFS4ERR_DELAY for 15 s, so a retry first waits here for its original to end. */
 #define SLOT_WAIT (5 * MILLISECOND)
@@ -38,6 +38,24 @@ static uint32_t digest_of(struct xdr_in request, uint32_t operation_count)
 	return crc32_iscsi((uint8_t *)request.next, (int)length, operation_count);
 }
 
+static uint32_t room_for_reply(struct compound *c, uint32_t more)
+{
+	return rpc_results_length(call_of(c)) + more + REFUSAL_BYTES + RPC_SAVED_OVERHEAD;
+}
+
+bool nfs4_keep_reply(struct compound *c, uint32_t more)
+{
+	uint32_t bytes = room_for_reply(c, more);
+
+	c->keeps_reply = true;
+	if (likely(bytes <= c->slot->capacity))
+		return true;
+	if (c->cache_this || (bytes <= NFS4_CACHED_BYTES_MAX && !nfs4_reply_cache_is_full()))
+		return nfs4_slot_reserve(c->slot, bytes);
+	c->keeps_reply = false;
+	return true;
+}
+
 void nfs4_sequence_finish(struct compound *c)
 {
 	struct slot *slot = c->slot;
@@ -46,12 +64,9 @@ void nfs4_sequence_finish(struct compound *c)
 	slot->used = true;
 	slot->sequence = c->sequence;
 	slot->uid = call->credentials.uid;
-	slot->has_reply = false;
-	if (c->cache_this || (c->changed && rpc_results_length(call) <= NFS4_CACHED_BYTES_MAX &&
-			      (slot->capacity || !nfs4_reply_cache_is_full()))) {
+	slot->has_reply = c->keeps_reply && rpc_save(call, slot->reply, slot->capacity);
+	if (slot->has_reply)
 		slot->digest = digest_of(c->request, c->begun + c->remaining);
-		slot->has_reply = nfs4_slot_save(slot, call);
-	}
 	nfs4_client_renew(client_of(c));
 	slot_release(slot);
 }
@@ -184,11 +199,15 @@ static enum nfs4_status admit(struct compound *c, struct slot *slot)
 		count(&nfs4_misordered);
 		return NFS4ERR_SEQ_MISORDERED;
 	}
-	/* A reply that the client wants kept gets its room before anything runs. */
-	if (c->cache_this && ((args->slot > 0 && nfs4_reply_cache_is_full()) ||
-			      !nfs4_slot_reserve(slot, USUAL_REPLY_BYTES)))
+	if (!c->cache_this)
+		return NFS4_OK;
+
+	uint32_t bytes = room_for_reply(c, USUAL_RESULTS_BYTES);
+
+	if (bytes > slot->capacity && args->slot > 0 && nfs4_reply_cache_is_full())
 		return NFS4ERR_DELAY;
-	return NFS4_OK;
+	c->keeps_reply = nfs4_slot_reserve(slot, bytes);
+	return c->keeps_reply ? NFS4_OK : NFS4ERR_DELAY;
 }
 
 static enum nfs4_status sequence(struct compound *c)

@@ -108,9 +108,3 @@ bool nfs4_slot_reserve(struct slot *slot, uint32_t bytes)
 	slot->capacity = capacity;
 	return true;
 }
-
-bool nfs4_slot_save(struct slot *slot, const struct rpc_call *call)
-{
-	return nfs4_slot_reserve(slot, rpc_results_length(call) + RPC_SAVED_OVERHEAD) &&
-	       rpc_save(call, slot->reply, slot->capacity);
-}

@@ -75,5 +75,3 @@ static inline void slot_release(struct slot *slot)
 bool nfs4_reply_cache_is_full(void);
 /* Makes room for a saved reply, and keeps the one that is there. False when memory is out. */
 bool nfs4_slot_reserve(struct slot *slot, uint32_t bytes);
-/* Keeps the call's results in the slot. Allocates only for a longer reply than the slot has had. */
-bool nfs4_slot_save(struct slot *slot, const struct rpc_call *call);

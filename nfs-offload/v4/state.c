@@ -199,11 +199,21 @@ bool nfs4_any_share_denies(void)
 	return atomic_load_explicit(&denying_opens, memory_order_relaxed);
 }
 
+static void forget_lock(struct nfs4_lock *lock)
+{
+	LIST_REMOVE(lock, link);
+	retire(&lock->state);
+}
+
 static void lock_is_free(struct lock_waiter *waiter)
 {
-	const struct state_key *key = &container_of(waiter, struct nfs4_lock, waiter)->state.key;
+	struct nfs4_lock *lock = container_of(waiter, struct nfs4_lock, waiter);
+	const struct state_key *key = &lock->state.key;
 
 	nfs4_notify_lock(key->client, key->file, key->owner);
+	/* The client has no stateid to free it by, and may have stopped waiting. */
+	if (!lock->state.seqid)
+		forget_lock(lock);
 }
 
 struct nfs4_lock *nfs4_lock_create(const struct state_key *key, struct nfs4_open *open)
@@ -233,6 +243,5 @@ void nfs4_lock_destroy(struct nfs4_lock *lock)
 {
 	lock_cancel_wait(&lock->waiter);
 	lock_release_all(&lock->locks);
-	LIST_REMOVE(lock, link);
-	retire(&lock->state);
+	forget_lock(lock);
 }

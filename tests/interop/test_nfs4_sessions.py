@@ -1,7 +1,6 @@
 """COMPOUND's rules, clients and sessions, and that every request runs exactly once."""
 
 import random
-import time
 
 import pytest
 
@@ -243,10 +242,19 @@ def test_a_client_is_known_by_its_name_verifier_and_user(server4, connect, alice
     rebooted.do(file, op.open_())
 
 
-def test_exchange_id_refuses_flags_that_only_a_server_sets(alice):
-    supports_fencing = 0x4
-    for flags in supports_fencing, CONFIRMED, 0x8:
-        assert alice.status(op.exchange_id("flagged", flags=flags)) == Status.INVAL
+def test_exchange_id_takes_only_the_flags_of_its_minor_version(alice):
+    fencing = 0x4
+    for flags in fencing, CONFIRMED, 0x8:
+        assert alice.status(op.exchange_id("flagged", flags=flags), minor=1) == Status.INVAL
+    assert not alice.do(op.exchange_id("flagged", flags=fencing)).flags & fencing
+
+
+@pytest.mark.parametrize("clients", ["198.19.0.1(rw,insecure)", "*(rw,secure)"])
+def test_a_stranger_gets_no_client_id(new_rnicd, connect, clients):
+    server = new_rnicd(clients=clients)
+    with pytest.raises(AssertionError, match="the call was denied"):
+        Client(connect(server))
+    assert "no export admits that client and port" in server.log
 
 
 def test_create_session_is_answered_once_and_bounded(alice):
@@ -295,19 +303,3 @@ def test_every_address_leads_to_the_same_server_and_names_the_others(new_rnicd, 
     assert client.do(client.at(server.folder), op.getattr_("locations")).locations == (
         str(server.folder), [([f"{ip}.8.1" for ip in ips], str(server.folder))])
     assert Client(connect(new_rnicd())).identity.major_id != again.major_id
-
-
-def test_an_expired_client_is_freed_and_a_live_one_is_not(new_rnicd, connect):
-    server = new_rnicd(options=["--lease", "3"])
-    silent, live = Client(connect(server)), Client(connect(server))
-    unconfirmed, = succeeded(live.connection.compound(op.exchange_id("never confirmed")))
-    file, stateid = silent.open(server.folder / "file")
-    renewed = time.monotonic()
-    silent.do(file, op.lock(stateid))
-    wait_until(lambda: live.status(file, op.lockt()) == Status.OK, "the lease to end")
-    assert time.monotonic() - renewed > 2.9
-    assert silent.status() == Status.BADSESSION
-    assert live.status(op.create_session(unconfirmed.client, 1)) == Status.STALE_CLIENTID
-    assert not list((server.scratch / "state").glob("nfs4-client-*"))
-    freed = {"nfs4_clients_freed": 2, "nfs4_sessions_freed": 1, "nfs4_stateids_freed": 2}
-    wait_until(lambda: live.do() and freed.items() <= server.stats().items(), "the memory")

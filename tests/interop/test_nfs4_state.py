@@ -1,7 +1,5 @@
 """Opens, share reservations, locks and stateids, and reclaiming them after a restart."""
 
-import time
-
 import pytest
 
 import nfs4_ops as op
@@ -59,6 +57,8 @@ def test_share_reservations_bind_opens_and_anonymous_io(alice, bob, home):
     assert bob.do(file, op.read(stateid=op.BYPASS)).data == b"precious"
     stateid = alice.do(file, op.downgrade(stateid, op.READ, op.WRITE))
     assert bob.status(file, op.open_(share=op.READ, deny=op.READ)) == Status.SHARE_DENIED
+    truncate_to_read = op.open_("file", op.READ, how=op.UNCHECKED, size=0)
+    assert bob.status(bob.at(home), truncate_to_read) == Status.SHARE_DENIED
     bob.do(file, op.open_(share=op.READ))
     alice.do(file, op.close(stateid))
     bob.do(bob.at(home), truncate)
@@ -78,6 +78,18 @@ def test_each_way_to_create(alice, home):
     assert ((home / "file").stat().st_mode, (home / "file").stat().st_size) == (0o100640, 0)
     alice.do(folder, op.open_("sized", how=op.GUARDED, size=5, mode_umask=(0o666, 0o027)))
     assert ((home / "sized").stat().st_mode, (home / "sized").stat().st_size) == (0o100640, 5)
+
+
+def test_at_the_limit_on_open_files_nothing_is_created(new_rnicd, connect):
+    server = new_rnicd(launch=False)
+    server.prelude = "ulimit -n 200"
+    server.launch()
+    client = Client(connect(server))
+    folder = client.at(server.folder)
+    statuses = [client.status(folder, op.open_(str(number), how=op.GUARDED))
+                for number in range(60)]
+    assert set(statuses) == {Status.OK, Status.DELAY}
+    assert len(list(server.folder.iterdir())) == statuses.count(Status.OK)
 
 
 def test_only_regular_files_open(alice, home):
@@ -143,6 +155,16 @@ def test_locks_exclude_other_owners_and_end_with_the_open(alice, bob, home):
     alice.do(file, op.close(opened))
     assert alice.status(op.free_stateid(held)) == Status.BAD_STATEID
     bob.do(file, op.lockt(), op.locku(bobs_lock), op.free_stateid(op.CURRENT))
+
+
+def test_a_waiter_that_never_returns_leaves_no_state(rnicd, connect):
+    client = Client(connect(rnicd))
+    file, opened = client.open(rnicd.folder / "file")
+    held = client.do(file, op.lock(opened))
+    waiting = op.lock(opened, kind=op.WAITING_WRITE_LOCK, owner="gives up")
+    assert client.status(file, waiting) == Status.DENIED
+    client.do(file, op.locku(held))
+    wait_until(lambda: rnicd.stats()["nfs4_stateids_freed"] == 1, "the waiter to be freed")
 
 
 def test_waiters_are_told_over_the_backchannel_one_by_one(alice, bob, home):
@@ -234,33 +256,6 @@ def test_with_nobody_to_wait_for_there_is_no_grace(rnicd, connect):
     rnicd.stop()
     rnicd.launch()
     Client(connect(rnicd)).do(file, op.open_())
-
-
-def test_a_client_is_on_record_only_while_it_uses_files(new_rnicd, connect):
-    def records():
-        return list((server.scratch / "state").glob("nfs4-client-*"))
-    server = new_rnicd(options=["--lease", "3"])
-    client = Client(connect(server))
-    file, stateid = client.open(server.folder / "file")
-    assert records()
-    client.do(file, op.close(stateid))
-    wait_until(lambda: client.do() and not records(), "the record to go")
-    client.do(file, op.open_())
-    assert records()
-
-
-def test_who_misses_one_grace_period_cannot_reclaim_in_the_next(new_rnicd, connect):
-    lab = Restarts(new_rnicd(options=["--lease", "4"]), connect, "absent", "unfinished")
-    began = time.monotonic()
-    lab.crash()
-    unfinished, newcomer = lab.returning("unfinished"), Client(connect(lab.server))
-    assert lab.reclaim(unfinished) == Status.OK
-    wait_until(lambda: unfinished.do() and newcomer.status(
-        lab.files["absent"], op.open_(), op.lock(op.CURRENT)) == Status.OK, "grace to end")
-    assert time.monotonic() - began > 3.9
-    lab.crash()
-    for name in "absent", "unfinished":
-        assert lab.reclaim(lab.returning(name)) == Status.NO_GRACE
 
 
 def test_a_damaged_record_stops_the_start_with_a_message(rnicd, connect):

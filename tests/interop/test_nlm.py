@@ -33,8 +33,8 @@ class Rival(Nfs3Client):
         assert reply.opaque() == b"cookie"
         return reply.u32()
 
-    def lock(self, start=0, length=0, pid=1, block=False, reclaim=False):
-        return self._ask(LOCK, u32(block, True), pid, start, length, u32(reclaim, self.state))
+    def lock(self, start=0, length=0, pid=1, block=False, reclaim=False, exclusive=True):
+        return self._ask(LOCK, u32(block, exclusive), pid, start, length, u32(reclaim, self.state))
 
     def test(self, start=0, length=0, pid=1):
         return self._ask(TEST, u32(True), pid, start, length)
@@ -171,6 +171,14 @@ def test_a_grant_that_is_not_heard_lasts_until_it_is_asked_for_or_cancelled(riva
     # The daemon must also stop cleanly with a lock held and a request waiting.
     assert rival.lock(pid=1) == GRANTED
     assert rival.lock(pid=2, block=True) == BLOCKED
+
+
+def test_a_cancelled_upgrade_keeps_the_file_locked(rival):
+    assert [rival.lock(pid=pid, exclusive=False) for pid in (1, 2)] == [GRANTED] * 2
+    assert rival.lock(pid=2, block=True) == BLOCKED
+    assert rival.unlock(pid=1) == GRANTED
+    assert rival.cancel(pid=2) == GRANTED
+    assert rival.lock(pid=3) == DENIED
 
 
 def test_a_lock_needs_a_real_range_a_real_file_and_permission(server, rival):

@@ -124,11 +124,11 @@ class PinnedRnicd(Rnicd):
 
 @contextlib.contextmanager
 def rnicd(network: Network, link: str = "memif", cache: int = CACHE,
-          parent: str = TMPFS) -> Iterator[Target]:
+          parent: str = TMPFS, mtu: int = 0, ipv6: bool = False) -> Iterator[Target]:
     """`link` is memif or veth for RoCE, or tcp for TCP on a veth."""
     with scratch_folder(parent) as folder, contextlib.ExitStack() as stack:
         options = ["--cache", f"{cache}M", "--export", f"{folder} {OPEN_TO_ALL}"]
-        mtu = MEMIF_MTU if link == "memif" else BRIDGE_MTU
+        mtu = mtu or (MEMIF_MTU if link == "memif" else BRIDGE_MTU)
         server = stack.enter_context(contextlib.closing(PinnedRnicd(network, None, options, mtu)))
         client = stack.enter_context(
             contextlib.closing(Host(network) if link == "tcp" else Namespace()))
@@ -140,10 +140,11 @@ def rnicd(network: Network, link: str = "memif", cache: int = CACHE,
             network.plug(client, "eth0", BRIDGE_MTU)
         arguments = ["--tcp"] if link == "tcp" else [
             *eal(CLIENT_CPU, 256, client_port), "--", "--mtu", mtu,
-            "--addr", network.new_address().cidrs[0]]
+            "--addr", network.new_address().cidrs[ipv6]]
         server.eal = eal(SERVER_CPU, cache + 256, server_port)
         server.launch()
-        yield Target(client, load_command(server.process.pid, arguments), f"{server.ip}:{folder}",
+        source = f"[{server.ip6}]:{folder}" if ipv6 else f"{server.ip}:{folder}"
+        yield Target(client, load_command(server.process.pid, arguments), source,
                      server.process.pid)
 
 

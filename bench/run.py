@@ -16,7 +16,7 @@ from cpus import Placement
 from rows import Plan, Row, figure
 
 # The table is Markdown, as in docs/performance.md.
-LINE = "| {:<20} | {:>6} | {:>8} | {:<13} | {:>6} | {:>14} | {:>12} | {:<26} |"
+LINE = "| {:<22} | {:>6} | {:>8} | {:<13} | {:>6} | {:>14} | {:>12} | {:<26} |"
 
 
 def describe(row: Row) -> str:
@@ -26,12 +26,12 @@ def describe(row: Row) -> str:
                        f"{figure(row.ratio)}x", spread, goal, row.against)
 
 
-def print_table(plan: Plan, json_file: Path | None) -> list[Row]:
+def print_table(groups: str, plan: Plan, json_file: Path | None) -> list[Row]:
     print(LINE.format("Row", "rnicd", "Baseline", "Unit", "Ratio", "Range", "Goal",
                       "The baseline is"))
     print(LINE.format("-", "-:", "-:", "-", "-:", "-:", "-:", "-"))
     rows = []
-    for group in sorted(Path(__file__).parent.glob("*_rows.py")):
+    for group in sorted(Path(__file__).parent.glob(groups)):
         for row in importlib.import_module(group.stem).measure(plan):
             print(describe(row), flush=True)
             rows.append(row)
@@ -48,6 +48,8 @@ def main() -> None:
                         help="measure only the rows that match, such as 'nfs-read-*'; may repeat")
     parser.add_argument("--rounds", type=int, default=7, help="each ratio is their median (7)")
     parser.add_argument("--seconds", type=float, default=1, help="how long a round lasts (1)")
+    parser.add_argument("--wide", action="store_true",
+                        help="measure the inputs that nothing was tuned for, instead")
     parser.add_argument("--far", action="store_true",
                         help="wait for the two CPUs to be on different chiplets, not on one")
     options = parser.parse_args()
@@ -58,7 +60,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Placement(options.far) as placement:
         plan = Plan(options.only or ["*"], options.rounds, options.seconds, placement)
-        rows = print_table(plan, options.json)
+        rows = print_table("wide.py" if options.wide else "*_rows.py", plan, options.json)
     if not rows:
         sys.exit("no row matches --only; docs/performance.md lists them")
     print(f"\nA cache line's round trip between the CPUs took {min(placement.round_trips)} to "

@@ -64,7 +64,7 @@ class Programs:
 
     def gigabits(self, verb: str, size: int = LARGE, options: str = "") -> Side:
         return self.perftest(f"ib_{verb}_bw -s {size} --noPeak --report_gbits {options}",
-                             15e3 if options else 150e3, 3)
+                             15e3 if "--mmap" in options else 150e3, 3)
 
     def messages(self, qps: int = 1, options: str = "") -> Side:
         return self.perftest(f"ib_write_bw -s {SMALL} -q {qps} --noPeak {LISTS} {options}",
@@ -87,6 +87,14 @@ class Programs:
 
     def ucx_round_trip(self, transport: str) -> Side:
         return self.ucx(transport, f"-t tag_lat -s {TINY}", 50e3, 1, 2)
+
+
+@contextlib.contextmanager
+def programs(plan: Plan) -> Iterator[Programs]:
+    with contextlib.closing(Network()) as network, \
+            contextlib.closing(PinnedRnicd(network, None)) as daemon:
+        daemon.eal[:2] = ["-l", str(SERVER_CPU)]
+        yield Programs(daemon, plan)
 
 
 def rows_of(plan: Plan, run: Programs, foreign: str) -> Iterator[Row]:
@@ -114,10 +122,6 @@ def rows_of(plan: Plan, run: Programs, foreign: str) -> Iterator[Row]:
 
 
 def measure(plan: Plan) -> Iterator[Row]:
-    with contextlib.ExitStack() as stack:
-        network = stack.enter_context(contextlib.closing(Network()))
-        daemon = stack.enter_context(contextlib.closing(PinnedRnicd(network, None)))
-        file = stack.enter_context(tempfile.NamedTemporaryFile(dir="/dev/shm"))
+    with programs(plan) as run, tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
         file.truncate(4 * LARGE)
-        daemon.eal[:2] = ["-l", str(SERVER_CPU)]
-        yield from rows_of(plan, Programs(daemon, plan), f"--mmap={file.name}")
+        yield from rows_of(plan, run, f"--mmap={file.name}")

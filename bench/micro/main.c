@@ -93,7 +93,7 @@ static void place(uint64_t iterations)
 	for (uint64_t i = 0; i < iterations; i++)
 		if (packet_parse(payload_of(i) - HEADER_BYTES,
 				 HEADER_BYTES + PAGE_BYTES + ICRC_BYTES, &packet) != PACKET_ROCE ||
-		    !packet_verify_into_page(&packet, pages[i % PAGES]))
+		    !packet_verify_into_page(&packet, pages[i % PAGES], 0))
 			abort();
 }
 

@@ -215,6 +215,12 @@ static bool plan_edge(struct file_cache *file, uint64_t number, uint64_t size, s
 	return ranges_add(&edge->written, edge->bytes) && ranges_add(&edge->waiting, edge->bytes);
 }
 
+static void prefetch_from(const struct page *page, size_t start)
+{
+	for (size_t at = start; at < PAGE_BYTES; at += RTE_CACHE_LINE_SIZE)
+		__builtin_prefetch(page->bytes + at);
+}
+
 static void complete_edge(struct page *page, const struct edge *edge)
 {
 	size_t head = edge->bytes.start, tail = PAGE_BYTES - edge->bytes.end;
@@ -295,6 +301,8 @@ static int publish_uneven(struct file_cache *file, uint64_t offset, uint32_t len
 		return -EBUSY;
 	if (!make_leaves(file, first, last + 1))
 		return -ENOMEM;
+	if (has_tail && tail.old)
+		prefetch_from(&tail.old->page, end);
 	if (has_head)
 		complete_edge(pages[0], &head);
 	if (has_tail)

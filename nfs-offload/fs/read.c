@@ -253,10 +253,15 @@ static int read_cached(struct fs_call *call)
 
 static int prefetch_page(struct fs_call *call)
 {
+	const struct op *op = op_of(call);
+	uint64_t first = op->data.offset / PAGE_BYTES;
+	uint64_t last = (op->data.offset + op->data.length - 1) / PAGE_BYTES;
 	struct inode *inode = inode_of(call);
 
 	inode_lock(inode);
-	file_cache_prefetch_page(&inode->cache, op_of(call)->data.offset / PAGE_BYTES);
+	file_cache_prefetch_page(&inode->cache, first);
+	if (last != first)
+		file_cache_prefetch_page(&inode->cache, last);
 	inode_unlock(inode);
 	return op_yield(call, read_cached);
 }

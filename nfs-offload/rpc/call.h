@@ -77,6 +77,8 @@ struct call {
 	struct buffer pieces[PIECES_MAX];
 	/* RDMA: the other requests of a batch. */
 	struct wr transfers[SEGMENTS_MAX];
+	/* RDMA: for each segment, the part that comes before a page boundary. */
+	struct wr heads[SEGMENTS_MAX];
 
 	/* While it waits for an earlier copy of itself. */
 	struct timer pause;

@@ -53,12 +53,26 @@ static inline void post(struct call *call, struct wr *wr, enum ibv_wr_opcode opc
 		timer_arm(&rdma->stall, STALL_LIMIT, rdma_check_stall);
 }
 
+/*
+ * Moves a segment's bytes. Packets that match whole pages are the fastest, both ways, so a long
+ * transfer that starts within a page is made in two.
+ */
 static inline void post_transfer(struct call *call, struct wr *wr, enum ibv_wr_opcode opcode,
 				 const struct segment *segment, struct buffer local)
 {
+	bool is_long = local.kind == BUFFER_PAGES && local.length >= 4 * PAGE_BYTES;
+	uint32_t head = is_long ? -local.offset % PAGE_BYTES : 0;
+
+	if (head) {
+		struct wr *first = &call->heads[segment - call->chunks.segments];
+
+		first->remote.key = segment->key;
+		first->remote.address = segment->address;
+		post(call, first, opcode, buffer_slice(local, 0, head));
+	}
 	wr->remote.key = segment->key;
-	wr->remote.address = segment->address;
-	post(call, wr, opcode, local);
+	wr->remote.address = segment->address + head;
+	post(call, wr, opcode, buffer_slice(local, head, local.length - head));
 }
 
 /* The longest RPC message that fits a Send beside the Write list and the Reply chunk. */

@@ -23,8 +23,7 @@ static uint32_t psns_left(const struct transport *self, const struct wr *wr)
 	return wr->psn_count - psn_distance(self->requester.unacknowledged, wr->first_psn);
 }
 
-/* The peer has all before `end`. Returns false if a Read or atomic there still lacks its response.
- */
+/* The peer has all before `end`. Returns false if a Read or atomic there lacks its response. */
 static bool acknowledge_before(struct transport *self, uint32_t end)
 {
 	struct requester *requester = &self->requester;
@@ -108,21 +107,28 @@ static bool is_positive(const struct packet *packet)
 	return (syndrome_of(packet) & SYNDROME_KIND_MASK) == SYNDROME_KIND_ACK;
 }
 
-struct page *completer_page_for(const struct transport *self, const struct packet *packet)
+struct page *completer_page_for(const struct transport *self, const struct packet *packet, uint32_t *within)
 {
 	const struct requester *requester = &self->requester;
 	const struct wr *wr = requester->oldest;
 
-	if (packet->payload_length != PAGE_BYTES || packet->psn != requester->unacknowledged ||
+	if (packet->payload_length != self->mtu || packet->psn != requester->unacknowledged ||
 	    packet->psn == requester->highest || wr->local.kind != BUFFER_PAGES ||
 	    !is_positive(packet))
 		return NULL;
 
 	uint32_t offset = (uint32_t)psn_distance(packet->psn, wr->first_psn) << self->mtu_shift;
 
-	if (!matches(self, wr, packet, offset) || wr->local.offset % PAGE_BYTES != 0)
+	if (!matches(self, wr, packet, offset) || (wr->local.offset & (self->mtu - 1)))
 		return NULL;
-	return wr->local.pages[(wr->local.offset + offset) / PAGE_BYTES];
+
+	uint64_t position = wr->local.offset + offset;
+	struct page *const *page = &wr->local.pages[position / PAGE_BYTES];
+
+	if (wr->local.length - offset > PAGE_BYTES)
+		__builtin_prefetch(page[1], 1);
+	*within = position % PAGE_BYTES;
+	return *page;
 }
 
 /* Returns false if an earlier response has to come first. */

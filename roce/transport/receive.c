@@ -63,14 +63,14 @@ static bool admits(struct transport *self, struct packet *packet)
 		return false;
 	}
 
-	struct page *page = packet->traits & IS_RESPONSE ? completer_page_for(self, packet) : NULL;
+	uint32_t within;
+	struct page *page = packet->traits & IS_RESPONSE ? completer_page_for(self, packet, &within) : NULL;
 
 	if (!page)
 		return is_intact(packet);
-	/* Nobody looks at the page before its Read completes, so it is filled while it is checked.
-	 */
+	/* Nobody sees the page before its Read completes, so it is filled as it is checked. */
 	self->requester.streamed_pages = true;
-	return counted(packet_verify_into_page(packet, page));
+	return counted(packet_verify_into_page(packet, page, within));
 }
 
 static void end_run(void)

@@ -105,7 +105,7 @@ void requester_hand_back(struct transport *self)
 
 	/* This waits for memory, which is why it is worth doing once for many requests. */
 	if (requester->streamed_pages)
-		icrc_finish_page_copies();
+		icrc_finish_streams();
 	requester->streamed_pages = false;
 	for (; requester->finished_count > 0; requester->finished_count--) {
 		struct wr *wr = requester->finished;
@@ -256,14 +256,12 @@ static bool may_send(const struct transport *self)
 	const struct requester *requester = &self->requester;
 	const struct wr *oldest = requester->oldest;
 	/* Else a Read as long as the window would leave the peer idle until it had all arrived. */
-	bool second_read = requester->reads_in_flight == 1 && wr_reads(oldest) &&
-			   requester->current == oldest->next;
+	bool after_read = oldest != requester->current && wr_reads(oldest) && wr_reads(requester->current);
+	uint32_t start = after_read ? psn_add(oldest->first_psn, oldest->psn_count) : requester->unacknowledged;
 
 	return (self->qp.state == IBV_QPS_RTS || self->qp.state == IBV_QPS_SQD) &&
 	       !self->recovery.paused &&
-	       ((uint32_t)psn_distance(requester->next, requester->unacknowledged) <
-			self->recovery.window ||
-		(second_read && wr_reads(requester->current)));
+	       psn_distance(requester->next, start) < (int32_t)self->recovery.window;
 }
 
 static void report_if_drained(struct transport *self)

@@ -147,14 +147,21 @@ static void finish_by_chain(const struct frame *frame, const struct buffer *piec
 	write_trailer(rte_pktmbuf_mtod(last, uint8_t *), frame->pad, crc);
 }
 
-/* A virtual port's driver copies each frame on this core, and would wait for every line in turn. */
-static void prefetch_pieces(const struct buffer *pieces, unsigned int piece_count)
+/*
+ * A virtual port's driver copies each frame on this core, and would wait for every line in turn.
+ * So would the CRC of part of a page, which is why this keeps a packet ahead.
+ */
+static void prefetch_ahead(const struct buffer *payload, uint32_t offset, uint32_t length)
 {
-	for (const struct buffer *piece = pieces; piece < pieces + piece_count; piece++) {
-		const uint8_t *bytes = piece_bytes(piece);
+	uint64_t at = payload->offset + (offset ? offset + length : 0);
+	uint64_t end = payload->offset + MIN(offset + 2 * length, payload->length);
 
-		for (uint32_t at = 0; at < piece->length; at += RTE_CACHE_LINE_SIZE)
-			rte_prefetch0(bytes + at);
+	while (payload->kind == BUFFER_PAGES && at < end) {
+		const uint8_t *bytes = payload->pages[at / PAGE_BYTES]->bytes;
+		uint64_t stop = MIN(RTE_ALIGN_FLOOR(at, PAGE_BYTES) + PAGE_BYTES, end);
+
+		for (at = RTE_ALIGN_FLOOR(at, RTE_CACHE_LINE_SIZE); at < stop; at += RTE_CACHE_LINE_SIZE)
+			rte_prefetch0(bytes + at % PAGE_BYTES);
 	}
 }
 
@@ -208,13 +215,13 @@ static enum transmit_result build(struct frame *frame, const struct ethdev *devi
 
 	if (piece_count > 0 &&
 	    likely(!packet->repeated && piece_count + 2 <= device->segments_max)) {
+		if (!device->sends_in_place || hop->kind == HOP_LOCAL)
+			prefetch_ahead(packet->payload, packet->offset, packet->length);
 		if (rte_pktmbuf_alloc_bulk(device->small_frames, segments, piece_count + 2) < 0)
 			return TRANSMIT_LATER;
 		frame->head = segments[0];
 		write_headers(frame, envelope, hop, packet);
 		finish_by_chain(frame, pieces, piece_count, segments + 1);
-		if (!device->sends_in_place || hop->kind == HOP_LOCAL)
-			prefetch_pieces(pieces, piece_count);
 		return TRANSMIT_DONE;
 	}
 	if (unlikely(piece_count > 0)) {

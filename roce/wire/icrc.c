@@ -58,12 +58,7 @@ static uint32_t copy(uint32_t crc, uint8_t *to, const uint8_t *from, size_t leng
 	return icrc_extend(crc, memcpy(to, from, length), length);
 }
 
-static uint32_t copy_page(uint8_t *to, const uint8_t *from)
-{
-	return copy(0, to, from, PAYLOAD_MAX);
-}
-
-const struct icrc_kernels icrc_portable_kernels = { masked, copy, copy_page };
+const struct icrc_kernels icrc_portable_kernels = { masked, copy, copy };
 struct icrc_kernels icrc_kernels;
 
 __attribute__((constructor)) static void choose_kernels(void)

@@ -1,5 +1,4 @@
-/* The invariant CRC (IBTA A17.3.3): CRC-32 from the IP header on, with what routers change masked.
- */
+/* The invariant CRC (IBTA A17.3.3): CRC-32 from the IP header on, less what routers change. */
 #pragma once
 
 #include <endian.h>
@@ -14,8 +13,8 @@ struct icrc_kernels {
 	/* Each goes on from `crc`. `mask` has 64 bytes, which are ORed into the first ones. */
 	uint32_t (*masked)(uint32_t crc, const uint8_t *bytes, size_t length, const uint8_t *mask);
 	uint32_t (*copy)(uint32_t crc, uint8_t *to, const uint8_t *from, size_t length);
-	/* From 0, over 4096 bytes, to an aligned page that is not in the CPU's cache. */
-	uint32_t (*copy_page)(uint8_t *to, const uint8_t *from);
+	/* The same to whole cache lines, one at least, that are not in the CPU's cache. */
+	uint32_t (*stream)(uint32_t crc, uint8_t *to, const uint8_t *from, size_t length);
 };
 
 /* The best that this CPU runs, and the ones that any does. */
@@ -34,8 +33,8 @@ static inline uint32_t icrc_extend(uint32_t crc, const uint8_t *bytes, size_t le
 /* Goes on over 4096 bytes whose own CRC is known, without reading them. */
 uint32_t icrc_extend_by_page(uint32_t crc, uint32_t page_crc);
 
-/* Other cores may see the bytes of `copy_page` only after this. */
-static inline void icrc_finish_page_copies(void)
+/* Other cores may see the bytes of `stream` only after this. */
+static inline void icrc_finish_streams(void)
 {
 #ifdef __x86_64__
 	__builtin_ia32_sfence();

@@ -17,7 +17,7 @@
 #define WHOLE_POLYNOMIAL 0x1db710641
 #define RECIPROCAL 0xb4e5b025f7011641
 
-enum { BLOCK = 64, WORDS = BLOCK / 8, STRIDE = 4 * BLOCK, PAGE = 4096, XOR_OF_THREE = 0x96 };
+enum { BLOCK = 64, WORDS = BLOCK / 8, STRIDE = 4 * BLOCK, XOR_OF_THREE = 0x96 };
 
 /* Factors for a block's words: one block ahead, four ahead, and to the end of a last block. */
 static _Alignas(BLOCK) uint64_t by_block[WORDS], by_stride[WORDS], to_end[BLOCK][WORDS];
@@ -75,7 +75,7 @@ VECTOR_INLINE __m512i take(enum copying copying, uint8_t *to, const uint8_t *fro
 			   size_t length)
 {
 	__mmask64 used = _bzhi_u64(UINT64_MAX, length);
-	__m512i block = length == BLOCK ? _mm512_loadu_si512(from + at)
+	__m512i block = copying == STREAM || length == BLOCK ? _mm512_loadu_si512(from + at)
 					: _mm512_maskz_loadu_epi8(used, from + at);
 
 	if (copying == STREAM)
@@ -125,9 +125,9 @@ VECTOR_CODE static uint32_t copy(uint32_t crc, uint8_t *to, const uint8_t *from,
 	return length ? run(COPY, crc, to, from, length, _mm512_setzero_si512()) : crc;
 }
 
-VECTOR_CODE static uint32_t copy_page(uint8_t *to, const uint8_t *from)
+VECTOR_CODE static uint32_t stream(uint32_t crc, uint8_t *to, const uint8_t *from, size_t length)
 {
-	return run(STREAM, 0, to, from, PAGE, _mm512_setzero_si512());
+	return run(STREAM, crc, to, from, length, _mm512_setzero_si512());
 }
 
 void icrc_use_avx512(struct icrc_kernels *kernels)
@@ -137,7 +137,7 @@ void icrc_use_avx512(struct icrc_kernels *kernels)
 	    !__builtin_cpu_supports("vpclmulqdq"))
 		return;
 	fill_factors();
-	*kernels = (struct icrc_kernels){ masked, copy, copy_page };
+	*kernels = (struct icrc_kernels){ masked, copy, stream };
 }
 #else
 void icrc_use_avx512(struct icrc_kernels *kernels __rte_unused)

@@ -104,11 +104,22 @@ bool packet_verify(const struct packet *packet)
 	return icrc_start(packet->ip, packet->trailer - packet->ip) == stored_icrc(packet);
 }
 
-bool packet_verify_into_page(struct packet *packet, struct page *page)
+static bool verify_into_part(const struct packet *packet, uint8_t *to)
+{
+	uint32_t crc = icrc_start(packet->ip, packet->payload - packet->ip);
+
+	if (unlikely(icrc_kernels.stream(crc, to, packet->payload, packet->payload_length) !=
+		     stored_icrc(packet)))
+		return false;
+	counter_add(&rdma_page_bytes_placed, packet->payload_length);
+	return true;
+}
+
+static bool verify_into_whole(const struct packet *packet, struct page *page)
 {
 	struct rte_mbuf *own = packet->own_page;
 	uint32_t crc = own ? icrc_extend(0, packet->payload, PAGE_BYTES)
-			   : icrc_kernels.copy_page(page->bytes, packet->payload);
+			   : icrc_kernels.stream(0, page->bytes, packet->payload, PAGE_BYTES);
 
 	if (unlikely(!verify_with_page_crc(packet, crc)))
 		return false;
@@ -116,8 +127,15 @@ bool packet_verify_into_page(struct packet *packet, struct page *page)
 		page_trade(page, &own->buf_addr, &own->buf_iova);
 	counter_add(own ? &roce_page_bytes_flipped : &rdma_page_bytes_placed, PAGE_BYTES);
 	page_keep_crc(page, crc);
-	packet->placed = true;
 	return true;
+}
+
+bool packet_verify_into_page(struct packet *packet, struct page *page, uint32_t offset)
+{
+	packet->placed = packet->payload_length == PAGE_BYTES
+				 ? verify_into_whole(packet, page)
+				 : verify_into_part(packet, page->bytes + offset);
+	return packet->placed;
 }
 
 bool packet_parse_split(struct rte_mbuf *frame, struct packet *packet)

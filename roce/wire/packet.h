@@ -36,10 +36,10 @@ bool packet_parse_split(struct rte_mbuf *frame, struct packet *packet);
 /* Whether the ICRC is right. */
 bool packet_verify(const struct packet *packet);
 /*
- * The same for a payload of one page, which goes into `page` in the same pass, right or wrong.
- * Other cores see it after `icrc_finish_page_copies`.
+ * The same for a payload of whole cache lines, which goes into a fresh page in the same pass, right
+ * or wrong. It must fit there at `offset`. Other cores see it after `icrc_finish_streams`.
  */
-bool packet_verify_into_page(struct packet *packet, struct page *page);
+bool packet_verify_into_page(struct packet *packet, struct page *page, uint32_t offset);
 
 static inline bool packet_met_congestion(const struct packet *packet)
 {

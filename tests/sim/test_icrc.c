@@ -37,11 +37,24 @@ static void a_page_crc_stands_for_the_page(void **state __rte_unused)
 		fill_randomly(source, sizeof(source));
 
 		uint32_t own = (portable ? icrc_portable_kernels : icrc_kernels)
-				       .copy_page(target, source + 3);
+				       .stream(0, target, source + 3, PAYLOAD_MAX);
 
 		assert_memory_equal(target, source + 3, PAYLOAD_MAX);
 		assert_int_equal(icrc_extend_by_page(start, own),
 				 icrc_extend(start, target, PAYLOAD_MAX));
+	}
+}
+
+static void any_number_of_lines_is_streamed(void **state __rte_unused)
+{
+	fill_randomly(source, sizeof(source));
+	for (size_t length = 64; length <= PAYLOAD_MAX; length += 64) {
+		uint32_t start = network_random(UINT32_MAX);
+
+		memset(target, 0, sizeof(target));
+		assert_int_equal(icrc_kernels.stream(start, target, source + 5, length),
+				 icrc_extend(start, source + 5, length));
+		assert_true(memcmp(target, source + 5, length) == 0 && target[length] == 0);
 	}
 }
 
@@ -50,6 +63,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_length_gives_the_same_crc_and_copy),
 		cmocka_unit_test(a_page_crc_stands_for_the_page),
+cmocka_unit_test(any_number_of_lines_is_streamed),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

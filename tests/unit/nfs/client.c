@@ -75,9 +75,10 @@ struct xdr_out *call_begin(uint32_t program, uint32_t version, uint32_t procedur
 	static uint8_t bytes[MESSAGE_MAX];
 	static uint32_t xid;
 
+	xid++;
 	call = xdr_out_of(bytes, sizeof(bytes));
 	/* The record mark, the header, root's credentials and an empty verifier. */
-	PUT(&call, 0, ++xid, 0, 2, program, version, procedure);
+	PUT(&call, 0, xid, 0, 2, program, version, procedure);
 	PUT(&call, RPC_AUTH_SYS, 20, 0, 0, 0, 0, 0, RPC_AUTH_NONE, 0);
 	return &call;
 }
@@ -229,7 +230,8 @@ static void begin_in_session(struct client *client, bool cache_this)
 {
 	begin_bare_compound();
 	xdr_put_sessionid(add_operation(OP_SEQUENCE), client->session);
-	PUT(&call, ++client->sequence, 0, 0, cache_this);
+	client->sequence++;
+	PUT(&call, client->sequence, 0, 0, cache_this);
 }
 
 struct client client_new(const char *name)

@@ -142,7 +142,7 @@ static void finish_fpdu(struct stream *self, struct intake *intake, enum fault f
 {
 	const uint8_t *fpdu = intake->staging + intake->used;
 
-	self->sender.fenced = false;
+	self->sender.fenced = self->peer_is_silent = false;
 	if (unlikely(fault != FAULT_NONE)) {
 		stream_terminate(self, fault, fpdu);
 		qp_raise(&self->qp, fault_is_protection(fault) ? IBV_EVENT_QP_ACCESS_ERR

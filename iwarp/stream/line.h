@@ -6,8 +6,8 @@
 
 /* For each step of a handshake, the ready-to-receive message included. */
 #define HANDSHAKE_TIME (10 * SECOND)
-/* A send has waited this long for a peer that promised no first frame: it may never come. */
-#define FENCE_TIME SECOND
+/* After this, a peer that has sent nothing is not merely slow to get ready. */
+#define SILENCE_TIME SECOND
 
 struct line {
 	int socket;

@@ -52,6 +52,25 @@ void sender_start(struct stream *self)
 	sender->oldest = sender->current = &sender->ready;
 }
 
+/*
+ * Linux's siw overlooks what arrives in the moment after its reply, until more arrives. An empty
+ * Write costs nothing to a peer that has asked for one.
+ */
+void sender_repeat_ready(struct stream *self)
+{
+	static const struct segment empty = { .opcode = RDMAP_WRITE,
+					      .last = true,
+					      .key = EMPTY_MESSAGE_KEY };
+	struct sender *sender = &self->sender;
+
+	if (sender->batch || sender->framed > 0)
+		return;
+	sender->batch = batch_take();
+	if (sender->batch)
+		batch_add(sender->batch, &self->line->framing, &empty, NULL, &(struct buffer){ 0 },
+			  0);
+}
+
 static void complete_oldest(struct stream *self, enum ibv_wc_status status)
 {
 	struct sender *sender = &self->sender;

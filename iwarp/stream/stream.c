@@ -75,41 +75,44 @@ static void flush(struct stream *self)
 	}
 }
 
-/* RFC 5044, 7.1.2 has no way out of this. The peer has had ample time to get ready, though. */
-static void fence_outlasted(struct stream *self)
+static void act_on_silence(struct stream *self)
 {
-	if (self->line->speaks_first) {
+	const struct line *line = self->line;
+
+	self->peer_is_silent = false;
+	if (!line->passive) {
+		sender_repeat_ready(self);
+	} else if (line->ready_form) {
+		log_event("%s never said that it was ready to receive",
+			  endpoint_text(&line->peer).text);
+		qp_fail(&self->qp);
+	} else if (line->speaks_first) {
+		/* Against RFC 5044, 7.1.2, whose aim is only to give the peer time. */
 		self->sender.fenced = false;
-		stream_schedule(self);
-		return;
+	} else {
+		log_event("QP %#x holds its sends until %s sends first, as iWARP demands; "
+			  "RNIC_SPEAK_FIRST=1 lets a server go ahead",
+			  self->qp.qpn, endpoint_text(&line->peer).text);
 	}
-	self->sender.fence_reported = true;
-	log_event("QP %#x holds its sends until %s sends first, as iWARP demands; "
-		  "RNIC_SPEAK_FIRST=1 lets a server go ahead",
-		  self->qp.qpn, endpoint_text(&self->line->peer).text);
 }
 
 static void patience_over(struct timer *timer)
 {
 	struct stream *self = container_of(timer, struct stream, patience);
 
-	if (self->receiver.waiting) {
-		stream_schedule(self);
-	} else if (self->sender.fenced && self->line->ready_form) {
-		log_event("%s never said that it was ready to receive",
-			  endpoint_text(&self->line->peer).text);
-		qp_fail(&self->qp);
-	} else if (self->sender.fenced) {
-		fence_outlasted(self);
-	}
+	if (self->peer_is_silent && stream_is_up(self))
+		act_on_silence(self);
+	stream_schedule(self);
 }
 
-static void wait_at_fence(struct stream *self)
+static void await_first_frame(struct stream *self)
 {
-	if (self->line->ready_form)
+	const struct line *line = self->line;
+
+	if (line->passive && line->ready_form)
 		timer_arm(&self->patience, HANDSHAKE_TIME, patience_over);
-	else if (self->sender.current && !self->sender.fence_reported)
-		timer_arm(&self->patience, FENCE_TIME, patience_over);
+	else if (line->passive ? self->sender.current != NULL : line->ready_form == READY_BY_WRITE)
+		timer_arm(&self->patience, SILENCE_TIME, patience_over);
 }
 
 static void update_waits(struct stream *self)
@@ -122,8 +125,8 @@ static void update_waits(struct stream *self)
 	self->watched_events = events;
 	if (waiting)
 		timer_arm(&self->patience, RECEIVE_RETRY_TIME, patience_over);
-	else if (self->sender.fenced && !timer_armed(&self->patience))
-		wait_at_fence(self);
+	else if (self->peer_is_silent && !timer_armed(&self->patience))
+		await_first_frame(self);
 }
 
 static void run(struct stream *self, bool readable, bool writable)
@@ -183,7 +186,7 @@ static void find_qp(struct task *task)
 		struct stream *self = stream_of(slot->qp);
 
 		self->line = line;
-		self->had_line = true;
+		self->had_line = self->peer_is_silent = true;
 		self->watch = (struct watch){ line->socket, socket_ready };
 		sender_start(self);
 		run(self, false, false);

@@ -28,7 +28,7 @@ struct sender {
 	/* Messages sent on each queue. */
 	uint32_t sent[DDP_QUEUES];
 	/* A passive side sends nothing before it has received a frame. */
-	bool fenced, fence_reported;
+	bool fenced;
 	/* Held only while the socket is full. */
 	struct batch *batch;
 	/* The ready-to-receive message. */
@@ -62,6 +62,8 @@ struct stream {
 	struct watch watch;
 	uint32_t watched_events;
 	bool had_line, failure_reported;
+	/* No frame has arrived, and nothing has been done about that yet. */
+	bool peer_is_silent;
 	struct timer turn, patience;
 	struct sender sender;
 	struct receiver receiver;
@@ -95,6 +97,7 @@ void stream_terminate(struct stream *self, enum fault fault, const uint8_t *fpdu
 /* send.c */
 void sender_post(struct qp *qp, struct wr *wr);
 void sender_start(struct stream *self);
+void sender_repeat_ready(struct stream *self);
 void sender_run(struct stream *self);
 /* Hands the oldest request back, and the finished ones behind it. A failure fails the QP. */
 void sender_complete(struct stream *self, enum ibv_wc_status status);

@@ -15,6 +15,9 @@ enum {
 	ORPHANS_MAX = 8192
 };
 
+/* For a message that could not leave, mostly for want of a neighbour. */
+#define HOLD_FIRST MILLISECOND
+#define HOLD_LONGEST (128 * MILLISECOND)
 #define RETRY_FIRST (250 * MILLISECOND)
 #define RETRY_LONGEST (2 * SECOND)
 #define ANSWER_TIME (20 * SECOND)
@@ -54,7 +57,7 @@ static void timer_fired(struct timer *timer);
 static void plan_next_step(struct agent *agent)
 {
 	if (agent->unsent)
-		timer_arm(&agent->timer, MILLISECOND, timer_fired);
+		timer_arm(&agent->timer, agent->hold, timer_fired);
 	else if (awaits_answer(agent))
 		timer_arm(&agent->timer, agent->interval, timer_fired);
 	else if (agent->orphan)
@@ -107,6 +110,7 @@ void agent_send(struct agent *agent, struct message *message, enum agent_state s
 	message->receiver_id = agent->peer.id;
 	message->guid = port_guid(agent->id.port);
 	message_encode(message, agent->mad);
+	agent->hold = HOLD_FIRST;
 	agent->interval = RETRY_FIRST;
 	agent->give_up_at = core_now() + ANSWER_TIME;
 	agent->unsent = false;
@@ -180,7 +184,9 @@ static void timer_fired(struct timer *timer)
 		   (core_now() >= agent->give_up_at || has_no_neighbour(agent))) {
 		give_up(agent);
 	} else {
-		if (!agent->unsent) {
+		if (agent->unsent) {
+			agent->hold = MIN(2 * agent->hold, HOLD_LONGEST);
+		} else {
 			count(&cm_messages_repeated);
 			route_refresh(agent->path.route);
 			agent->interval *= agent->interval < RETRY_LONGEST ? 2 : 1;

@@ -54,7 +54,7 @@ struct agent {
 	/* The last message, kept to be repeated. */
 	uint8_t mad[MAD_BYTES];
 	bool unsent;
-	uint64_t interval, give_up_at;
+	uint64_t hold, interval, give_up_at;
 	struct timer timer;
 
 	LIST_ENTRY(agent) id_link, peer_link, port_link;

@@ -105,7 +105,10 @@ def test_a_passive_peer_sends_first(host, nic, form):  # noqa: F811
                 assert ready.opcode == (iw.SEND if form == "send" else iw.WRITE)
                 assert not ready.payload
             peer.send(iw.SEND, struct.pack(">QII", 0, KEY, len(WORDS)))
-            peer.socket.sendall(*peer.response_to(peer.receive(), WORDS))
+            # Had we been slow, an empty Write would have been repeated.
+            while (request := peer.receive()) == ready and form == "write":
+                continue
+            peer.socket.sendall(*peer.response_to(request, WORDS))
             assert peer.receive() == (iw.SEND, 0, 0, WORDS)
             assert_heard(program)
 

@@ -38,6 +38,18 @@ def test_files_are_right_after_a_remount_and_in_the_folder(guest, new_rnicd, opt
     assert "iWARP" not in rnicd.log
 
 
+def perftest_report(server, client, command):
+    try:
+        return run_pair(server, command, client, f"{command} {server.ip}")[1]
+    except AssertionError as failure:
+        # siw fails a Send that is answered by a close before its own call into TCP has returned.
+        # Under emulation that befalls perftest's goodbye, which has arrived if our side succeeded.
+        output = str(failure)
+        if " gave 0:" not in output or not re.search(r"Bad wc status 2\n.*\n.*to close", output):
+            raise
+        return output
+
+
 @pytest.mark.parametrize("we_serve", [True, False])
 @pytest.mark.parametrize("program", ["rping", "ib_write_bw", "ib_read_bw", "ib_send_bw",
                                      "ib_write_lat", "ib_read_lat", "ib_send_lat"])
@@ -51,6 +63,6 @@ def test_programs(nic, guest, program, we_serve):  # noqa: F811
         assert "rdma-ping-4" in run_pair(server, f"{command} -s", client, f"{command} -c")[1]
     else:
         command += " -R -F -n 20"
-        report = run_pair(server, command, client, f"{command} {server.ip}", seconds=100)[1]
+        report = perftest_report(server, client, command)
         assert re.search(r"^ *\d+ +\d+ +\d+\.\d+", report, re.M), report
     assert_all_freed(nic)

@@ -315,6 +315,16 @@ static void half_open_connections_are_capped_per_peer_and_expire(void **state __
 	connection_close(client.connection);
 }
 
+static void a_missing_neighbour_is_awaited_at_little_cost(void **state __rte_unused)
+{
+	unsigned int turns = 0;
+
+	dial(network_address(78, false), PORT);
+	for (; !client.closed; turns++)
+		network_step(SECOND);
+	assert_in_range(turns, 1, 500);
+}
+
 static void a_peer_that_vanished_is_noticed(void **state __rte_unused)
 {
 	connect_and_send(false);
@@ -350,6 +360,7 @@ int main(void)
 		with_listener(half_open_connections_are_capped_per_peer_and_expire),
 		with_listener(half_open_connections_are_capped_in_all),
 		with_listener(first_psns_and_identifiers_cannot_be_guessed),
+		with_listener(a_missing_neighbour_is_awaited_at_little_cost),
 		with_listener(a_peer_that_vanished_is_noticed),
 		with_listener(a_service_without_remote_access_ends_on_a_write),
 	};

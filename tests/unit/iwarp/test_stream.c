@@ -335,13 +335,31 @@ static void a_side_that_may_speak_first_waits_only_for_a_promised_frame(void **s
 			(struct line){ .passive = true, .speaks_first = true, .ready_form = form });
 		post(0, IBV_WR_SEND, buffer_of_bytes(noise, 5));
 		rig_run(0);
-		rig_run(FENCE_TIME / 2);
+		rig_run(SILENCE_TIME / 2);
 		assert_int_equal(outcome->output_length, 0);
-		rig_run(FENCE_TIME / 2);
+		rig_run(SILENCE_TIME / 2);
 		end = input;
 		if (!form)
 			peer_untagged(&end, SEND | LAST, 0, 0, 1, 0, noise, 5);
 		assert_output();
+		rig_close();
+	}
+}
+
+static void the_ready_write_is_repeated_once_to_a_silent_peer(void **state __rte_unused)
+{
+	for (int silent = false; silent <= true; silent++) {
+		rig_open((struct line){ .ready_form = READY_BY_WRITE });
+		end = input;
+		if (!silent)
+			peer_tagged(&end, WRITE | LAST, 0, 0, noise, 0);
+		feed();
+		rig_run(SILENCE_TIME);
+		rig_run(HANDSHAKE_TIME);
+		for (int i = 0; i <= silent; i++)
+			peer_tagged(&end, WRITE | LAST, 1, 0, noise, 0);
+		assert_output();
+		assert_int_equal(outcome->completion_count, 0);
 		rig_close();
 	}
 }
@@ -425,6 +443,7 @@ int main(void)
 		cmocka_unit_test(reads_keep_to_their_depth_and_a_refused_one_says_so),
 		cmocka_unit_test(a_peer_that_never_gets_ready_is_timed_out),
 		cmocka_unit_test(a_side_that_may_speak_first_waits_only_for_a_promised_frame),
+		cmocka_unit_test(the_ready_write_is_repeated_once_to_a_silent_peer),
 		cmocka_unit_test(no_segment_is_longer_than_the_specification_allows),
 		cmocka_unit_test(markers_match_the_examples_of_the_specification),
 		cmocka_unit_test(a_full_socket_keeps_its_pages_and_loses_nothing),

@@ -202,13 +202,13 @@ static void sweep(struct timer *timer)
 
 	end_grace();
 	for (struct host *host = LIST_FIRST(&monitor.hosts); host; host = next) {
-		bool idle = !host->references && !host->recently_used;
+		bool idle = LIST_EMPTY(&host->owners) && !host->storing && !host->recently_used;
 
 		next = LIST_NEXT(host, link);
 		host->may_reclaim = host->recently_used = false;
 		if (idle && host->recorded)
 			start_storing(host);
-		else if (idle)
+		else if (idle && !host->references)
 			host_free(host);
 	}
 	if (monitor.host_count)

@@ -77,6 +77,7 @@ struct nfs4_client *nfs4_client_create(struct xdr_bytes owner, uint64_t verifier
 	client->uid = uid;
 	client->host = host;
 	client->record = name;
+	client->last_grant.status = NFS4ERR_SEQ_MISORDERED;
 	nfs4_client_renew(client);
 	host->clients++;
 	siblings->by_confirmed[false] = client;

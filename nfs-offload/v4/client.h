@@ -21,6 +21,8 @@ struct channel_limits {
 
 /* CREATE_SESSION's answer, kept for a retry. */
 struct session_grant {
+	/* Of the rest, a refusal has only `sequence`. */
+	enum nfs4_status status;
 	struct sessionid id;
 	uint32_t sequence, flags;
 	struct channel_limits fore, back;

@@ -242,6 +242,8 @@ static enum nfs4_status put_grant(struct compound *c, const struct session_grant
 {
 	struct xdr_out *results = results_of(c);
 
+	if (grant->status)
+		return grant->status;
 	xdr_put_sessionid(results, grant->id);
 	xdr_put_u32(results, grant->sequence);
 	xdr_put_u32(results, grant->flags);
@@ -258,12 +260,18 @@ static enum nfs4_status grant_session(struct compound *c)
 
 	if (!client)
 		return NFS4ERR_STALE_CLIENTID;
-	if (client->confirmed && args->sequence == client->last_grant.sequence)
+	if (args->sequence == client->last_grant.sequence)
 		return put_grant(c, &client->last_grant);
 	if (args->sequence != client->last_grant.sequence + 1)
 		return NFS4ERR_SEQ_MISORDERED;
 	if (!client->confirmed && client->uid != c->fs.user.uid)
 		return NFS4ERR_CLID_INUSE;
+	/* RFC 5661, 18.36.4: this refusal uses up its sequence number. */
+	if (!nfs4_session_fits(client)) {
+		client->last_grant = (struct session_grant){ .status = NFS4ERR_NOSPC,
+							     .sequence = args->sequence };
+		return NFS4ERR_NOSPC;
+	}
 
 	struct session_grant grant = { .sequence = args->sequence,
 				       .fore = negotiate(args->fore),
@@ -271,7 +279,7 @@ static enum nfs4_status grant_session(struct compound *c)
 	struct nfs4_session *session = nfs4_session_create(client, &grant.fore);
 
 	if (!session)
-		return NFS4ERR_NOSPC;
+		return NFS4ERR_DELAY;
 	grant.id = nfs4_session_id(session);
 	session->back.target = args->target;
 	session->back.minor_version = c->minor_version;

@@ -15,21 +15,25 @@ COUNTER(nfs4_sessions_refused, "CREATE_SESSIONs refused at the limit on sessions
 REGISTRY(sessions, NFS4_SESSIONS_MAX);
 static atomic_size_t reply_cache_bytes;
 
+bool nfs4_session_fits(const struct nfs4_client *client)
+{
+	if (client->session_count < NFS4_SESSIONS_PER_CLIENT &&
+	    client->host->sessions < NFS4_PER_ADDRESS_MAX && !registry_is_full(&sessions))
+		return true;
+	count(&nfs4_sessions_refused);
+	log_event("NFSv4: refused a new session to %s: too many sessions",
+		  ip_text(&client->host->ip).text);
+	return false;
+}
+
 struct nfs4_session *nfs4_session_create(struct nfs4_client *client,
 					 const struct channel_limits *fore)
 {
-	struct nfs4_session *session = NULL;
-	size_t size = sizeof(*session) + fore->slots * sizeof(struct slot);
+	size_t size = sizeof(struct nfs4_session) + fore->slots * sizeof(struct slot);
+	struct nfs4_session *session = aligned_alloc(_Alignof(struct nfs4_session), size);
 
-	if (client->session_count < NFS4_SESSIONS_PER_CLIENT &&
-	    client->host->sessions < NFS4_PER_ADDRESS_MAX && !registry_is_full(&sessions))
-		session = aligned_alloc(_Alignof(struct nfs4_session), size);
-	if (!session) {
-		count(&nfs4_sessions_refused);
-		log_event("NFSv4: refused a new session to %s: too many sessions",
-			  ip_text(&client->host->ip).text);
+	if (!session)
 		return NULL;
-	}
 	memset(session, 0, size);
 	session->secret = random_u64();
 	session->client = client;

@@ -43,7 +43,8 @@ struct nfs4_session {
 	struct slot slots[];
 };
 
-/* NULL at a limit. */
+bool nfs4_session_fits(const struct nfs4_client *client);
+/* It must fit. NULL when memory is out. */
 struct nfs4_session *nfs4_session_create(struct nfs4_client *client,
 					 const struct channel_limits *fore);
 /* Calls in progress run to their end. */

@@ -269,6 +269,9 @@ def test_create_session_is_answered_once_and_bounded(alice):
     assert send(op.create_session(alice.id, 3, slots=0)).status == Status.TOOSMALL
     statuses = [send(op.create_session(alice.id, number)).status for number in range(3, 18)]
     assert statuses == [Status.OK] * 14 + [Status.NOSPC]
+    succeeded(send(op.destroy_session(alice.session)))
+    assert send(op.create_session(alice.id, 17)).status == Status.NOSPC
+    succeeded(send(op.create_session(alice.id, 18)))
 
 
 def test_a_session_may_destroy_itself(alice):

@@ -1,9 +1,11 @@
 /* The records of clients in the state folder, whose formats must open in every later release. */
 #include <fcntl.h>
+#include <net/if.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <sodium/utils.h>
+#include <sodium.h>
 
 #include "dataplane/log.h"
 #include "nfs-offload/fs/state.h"
@@ -187,6 +189,39 @@ static void an_unlock_does_not_overtake_a_lock_that_awaits_its_record(void **sta
 	assert_int_equal(nlm_ask(NLM_TEST, "known", false), NLM4_GRANTED);
 }
 
+/* A socket that takes the calls to its portmapper, in this process's private network. */
+static int open_silent_host(uint32_t ip)
+{
+	struct sockaddr_in address = { AF_INET, htons(PORTMAP_PORT), { htonl(ip) }, { 0 } };
+	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+	assert_int_equal(ioctl(fd, SIOCSIFFLAGS, &loopback), 0);
+	memcpy(&loopback.ifr_addr, &address, sizeof(address));
+	assert_int_equal(ioctl(fd, SIOCSIFADDR, &loopback), 0);
+	assert_int_equal(bind(fd, (struct sockaddr *)&address, sizeof(address)), 0);
+	return fd;
+}
+
+static void a_host_that_misses_the_grace_period_loses_its_record(void **state __rte_unused)
+{
+	const struct host_key key = { network_address(99, false), network_address(0, false), "" };
+	int silent = open_silent_host(load_be32(&key.peer.s6_addr[12]));
+	char name[NAME_MAX] = "nsm-host-";
+	uint8_t digest[crypto_generichash_BYTES_MIN];
+
+	crypto_generichash(digest, sizeof(digest), (const void *)&key, sizeof(key), NULL, 0);
+	sodium_bin2hex(name + strlen(name), 2 * sizeof(digest) + 1, digest, sizeof(digest));
+	assert_int_equal(state_write(name, 1, &key, sizeof(key)), 0);
+	server_restart();
+	assert_int_equal(nlm_ask(NLM_TEST, "other", false), NLM4_DENIED_GRACE_PERIOD);
+	/* In short steps, so that the server sees its sockets and is calling when the time ends. */
+	for (uint64_t end = core_now() + (LEASE_SECONDS + 1) * SECOND; core_now() < end;)
+		network_step(10 * MILLISECOND);
+	assert_int_equal(count_records("nsm-host-"), 0);
+	close(silent);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -195,6 +230,7 @@ int main(void)
 		SERVER_TEST(a_damaged_or_newer_record_is_refused_and_kept),
 		SERVER_TEST(a_copy_of_a_record_is_left_alone),
 		SERVER_TEST(an_unlock_does_not_overtake_a_lock_that_awaits_its_record),
+		SERVER_TEST(a_host_that_misses_the_grace_period_loses_its_record),
 	};
 
 	return cmocka_run_group_tests(tests, group_up, network_down);

@@ -2,6 +2,7 @@
 
 #include <numa.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -27,6 +28,8 @@ struct side_core {
 static struct core *control;
 static struct core *pollers[CORES_MAX];
 static unsigned int poller_count;
+/* ThreadSanitizer cannot see that the EAL waits for an lcore. */
+static sem_t stopped_pollers;
 static struct side_core sides[CORES_MAX];
 static unsigned int side_count;
 
@@ -48,8 +51,9 @@ int cores_create(unsigned int poll_count)
 
 void cores_destroy(void)
 {
-	for (; side_count > 0; side_count--)
-		core_destroy(sides[side_count - 1].core);
+	for (unsigned int i = 0; i < side_count; i++)
+		core_destroy(sides[i].core);
+	side_count = 0;
 	for (; poller_count > 0; poller_count--)
 		if (pollers[poller_count - 1] != control)
 			core_destroy(pollers[poller_count - 1]);
@@ -62,7 +66,7 @@ static int run_poll_core(void *core)
 {
 	counters_join();
 	core_run(core);
-	return 0;
+	return sem_post(&stopped_pollers);
 }
 
 /* Runs what the cores had posted to each other when they stopped. */
@@ -92,15 +96,19 @@ void cores_run(bool spin)
 	bool alone = pollers[0] == control;
 	unsigned int lcore, number = 0;
 
+	sem_init(&stopped_pollers, 0, 0);
 	cores_keep_awake(spin);
 	RTE_LCORE_FOREACH_WORKER(lcore)
 		if (!alone && number < poller_count)
 			rte_eal_remote_launch(run_poll_core, pollers[number++], lcore);
 	core_run(control);
 
-	while (number > 0)
-		core_stop(pollers[--number]);
+	for (unsigned int i = 0; i < number; i++)
+		core_stop(pollers[i]);
+	for (unsigned int i = 0; i < number; i++)
+		TEMP_FAILURE_RETRY(sem_wait(&stopped_pollers));
 	rte_eal_mp_wait_lcore();
+	sem_destroy(&stopped_pollers);
 	for (unsigned int i = 0; i < side_count; i++) {
 		core_stop(sides[i].core);
 		pthread_join(sides[i].thread, NULL);

@@ -115,6 +115,7 @@ def test_a_local_edit_is_seen_at_the_next_open(guest, rnicd, over_rdma):
     assert local.read_text() == "the server's reply"
 
 
+@pytest.mark.cores
 def test_two_poll_cores_share_pages_of_one_file(guest, new_rnicd, over_rdma):
     rnicd = new_rnicd(poll_cores=2)
     lanes, size, count = 4, 5003, 400

@@ -90,6 +90,7 @@ def test_linux_lists_a_folder_through_a_reply_chunk(load, nfsd):
 
 @pytest.mark.parametrize("transport", ["", "--tcp"])
 @pytest.mark.parametrize("version", ["3", "4.1"])
+@pytest.mark.cores
 def test_rnicd_serves_it(load, new_rnicd, version, transport):
     rnicd = new_rnicd(poll_cores=2)
     phases = load.phases(f"[{rnicd.ip6}]:{rnicd.folder}",
@@ -101,6 +102,7 @@ def test_rnicd_serves_it(load, new_rnicd, version, transport):
     assert not list(rnicd.folder.iterdir())
 
 
+@pytest.mark.cores
 def test_it_can_serve_itself(load, tmp_path):
     folder = tmp_path / "export"
     folder.mkdir()

@@ -14,6 +14,8 @@ from nfs3_client import (EXCLUSIVE, FILE_SYNC, GUARDED, NFS, NFSACL, NLM, NO_SET
                          Nfs, Nfs3Client, Status)
 from rpc_client import GARBAGE_ARGS, PROC_UNAVAIL, PROG_MISMATCH, Refused, opaque, u32, u64
 
+pytestmark = pytest.mark.cores
+
 
 @pytest.fixture(scope="module")
 def server(network):

@@ -96,6 +96,7 @@ def test_linux_carries_on_after_its_lease_has_expired(network, guest, new_rnicd)
 
 
 @pytest.mark.parametrize("transport", ["rdma", pytest.param("tcp", marks=slow)])
+@pytest.mark.cores
 def test_one_session_finds_and_uses_two_addresses(guest, new_rnicd, transport):
     rnicd = new_rnicd(ports=2, poll_cores=2)
     with guest.mount(rnicd, f"proto={transport},vers=4.2,trunkdiscovery,max_connect=4") as top:
@@ -109,6 +110,7 @@ def test_one_session_finds_and_uses_two_addresses(guest, new_rnicd, transport):
 
 @slow
 @pytest.mark.parametrize("transport", ["rdma", "tcp"])
+@pytest.mark.cores
 def test_losing_one_path_for_a_while_loses_no_request(network, guest, new_rnicd, transport):
     rnicd = new_rnicd(ports=2, poll_cores=2)
     second = rnicd.addresses[1].ip
@@ -166,6 +168,7 @@ def test_unpack_build_clone_and_rsync(guest, rnicd, options):
 @slow
 @pytest.mark.parametrize("first, second", [("rdma,vers=4.2", "tcp,vers=4.1"),
                                            ("proto=rdma6,vers=4.1", "rdma,vers=3")])
+@pytest.mark.cores
 def test_sqlite_from_two_clients(guest, second_guest, new_rnicd, first, second):
     rnicd, turns = new_rnicd(poll_cores=2), 40
     with contextlib.closing(sqlite3.connect(rnicd.folder / "db")) as database:

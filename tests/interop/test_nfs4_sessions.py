@@ -10,6 +10,8 @@ from nfs4_client import Client, succeeded
 from nfs4_ops import Op, Status
 from rpc_client import GARBAGE_ARGS, opaque, u32, u64
 
+pytestmark = pytest.mark.cores
+
 pytest_plugins = ["nfs4_fixtures"]
 CONFIRMED, UPDATE = 0x80000000, 0x40000000
 CB_PATH_DOWN = 0x201

@@ -8,6 +8,8 @@ from nfs4_client import Client, succeeded
 from nfs4_ops import Status
 from rpc_client import u32
 
+pytestmark = pytest.mark.cores
+
 pytest_plugins = ["nfs4_fixtures"]
 TIME_ACCESS, TIME_MODIFY = 47, 53
 

@@ -12,6 +12,8 @@ from lab.process import BUILD, wait_until
 from nfs4_client import succeeded
 from rpc_client import Reader, opaque, u32
 
+pytestmark = pytest.mark.cores
+
 pytest_plugins = ["nfs4_fixtures"]
 DATA = random.Random(3).randbytes(300_001)
 LAST_READ_RESPONSE = "udp dport 4791 @th,64,8 { 0x0f, 0x10 }"

@@ -11,6 +11,8 @@ from lab.process import wait_until
 from nfs3_client import NLM, NSM, Nfs3Client
 from rpc_client import opaque, u32, u64
 
+pytestmark = pytest.mark.cores
+
 TEST, LOCK, CANCEL, UNLOCK = range(1, 5)
 GRANTED, DENIED, NOLOCKS, BLOCKED, GRACE, _, _, STALE, TOO_BIG, FAILED = range(10)
 SM_NOTIFY = 6

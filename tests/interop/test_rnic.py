@@ -14,6 +14,8 @@ from lab.daemon import Rnicd, af_packet, eal_arguments
 from lab.network import Namespace
 from lab.process import BUILD, run, wait_until
 
+pytestmark = pytest.mark.cores
+
 METRICS_PORT = 9587
 
 

@@ -64,6 +64,7 @@ def test_connections(daemon, case, family):
     check(daemon, case, family)
 
 
+@pytest.mark.cores
 def test_two_poll_cores(new_rnicd):
     daemon = new_rnicd(poll_cores=2)
     for case in ["rc_every_opcode_and_size", "qps_under_load_move_to_a_side_core",

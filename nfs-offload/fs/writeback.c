@@ -345,33 +345,41 @@ static void flushed(struct job *job)
 	dirty.running--;
 }
 
-/* With the list's lock. Takes the turn of an inode that needs it, for an idle flusher. */
+/* With the list's lock. Takes the inode's turn, if it needs write-back and nobody else has that. */
+static bool take_if_needed(struct inode *inode, bool due, bool short_of_pages)
+{
+	if (pthread_mutex_trylock(&inode->cache.index.lock))
+		return false;
+	bool early = short_of_pages || writeback_should_stream(inode);
+	bool taken = !inode->busy && (due || (early && inode->cache.dirty_pages));
+
+	if (taken) {
+		inode->busy = true;
+		inode_get(inode);
+	}
+	inode_unlock(inode);
+	return taken;
+}
+
+/*
+ * With the list's lock. Finds work for an idle flusher. The list turns like a clock, so that files
+ * which only wait for their sync are not passed again for every file that is stored.
+ */
 static bool assign(struct flusher *flusher)
 {
-	bool crowded = dirty.count > dirty_files_max() / 2;
+	bool all_due = dirty.draining || dirty.count > dirty_files_max() / 2;
 	bool short_of_pages = cache_is_short();
-	struct inode *inode;
 
-	TAILQ_FOREACH(inode, &dirty.inodes, dirty_link) {
-		bool due = dirty.draining || crowded ||
-			   core_now() >= inode->dirty_since + DIRTY_AGE_MAX;
+	for (size_t left = dirty.count; left; left--) {
+		struct inode *inode = TAILQ_FIRST(&dirty.inodes);
+		bool due = all_due || core_now() >= inode->dirty_since + DIRTY_AGE_MAX;
 
-		if (pthread_mutex_trylock(&inode->cache.index.lock))
-			continue;
-		bool early = short_of_pages || writeback_should_stream(inode);
-		bool taken = !inode->busy && (due || (early && inode->cache.dirty_pages));
-
-		if (taken) {
-			inode->busy = true;
-			inode_get(inode);
-		}
-		inode_unlock(inode);
-		if (!taken)
+		TAILQ_REMOVE(&dirty.inodes, inode, dirty_link);
+		TAILQ_INSERT_TAIL(&dirty.inodes, inode, dirty_link);
+		if (!take_if_needed(inode, due, short_of_pages))
 			continue;
 		if (due)
 			inode->dirty_since = core_now();
-		TAILQ_REMOVE(&dirty.inodes, inode, dirty_link);
-		TAILQ_INSERT_TAIL(&dirty.inodes, inode, dirty_link);
 		*flusher = (struct flusher){ .inode = inode, .sync = due };
 		return true;
 	}

@@ -21,7 +21,7 @@ sim_server = declare_dependency(
   dependencies: [sim, nfs_offload])
 
 wrapped = []
-foreach name : ['aligned_alloc', 'calloc', 'malloc', 'page_free', 'reallocarray']
+foreach name : ['aligned_alloc', 'calloc', 'malloc', 'page_free', 'realloc', 'reallocarray']
   wrapped += '-Wl,--wrap=' + name
 endforeach
 test('system', executable('test_system', 'test_system.c', dependencies: sim_server,
@@ -31,3 +31,6 @@ test_overload = executable('test_overload', 'test_overload.c', dependencies: sim
 test('slow_disk', test_overload, args: '*disk', suite: 'sim', timeout: 300)
 test('flood', test_overload, args: '*flood*', suite: 'sim', timeout: 300)
 test('stalls', test_overload, args: '*never*', suite: 'sim', timeout: 300)
+
+# It times itself, so it is run by hand (docs/reliability.md).
+executable('measure_scale', 'measure_scale.c', dependencies: sim_server)

@@ -22,7 +22,7 @@ static void transmit(struct nfs_slot *slot)
 					      .version = client->version,
 					      .procedure = nfs_procedure_for(slot),
 					      .credentials = &root,
-					      .timeout = 25 * SECOND,
+					      .timeout = CLIENT_PATIENCE,
 					      .encode = nfs_encode,
 					      .done = on_reply };
 	if (order->action == DO_WRITE)
@@ -56,7 +56,8 @@ static void on_reply(struct rpc_request *request, int error, struct xdr_in *resu
 	uint32_t status = error ? 0 : nfs_decode(slot, results);
 	bool changes_names = slot->order.action >= DO_CREATE;
 
-	/* The server may have given up during a cut, and its notice been lost. */
+	if (error == -ETIMEDOUT && client->timed_out)
+		client->timed_out(request->connection);
 	if (error == -ETIMEDOUT)
 		rpc_connection_drop(request->connection);
 	REQUIRE(error == -ENOTCONN || error == -ETIMEDOUT || error == -ENOMEM ||

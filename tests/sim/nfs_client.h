@@ -4,6 +4,8 @@
 #include "nfs-offload/rpc/client.h"
 #include "tests/sim/server.h"
 
+#define CLIENT_PATIENCE (25 * SECOND)
+
 enum { CLIENT_SLOTS = 16, NAME_BYTES = 24 };
 
 enum action {
@@ -60,6 +62,8 @@ struct nfs_client {
 	bool ipv6;
 	struct core *core;
 	void (*done)(struct nfs_slot *slot, uint32_t status);
+	/* Optional. A call has had no answer for CLIENT_PATIENCE, and the client will reconnect. */
+	void (*timed_out)(const struct rpc_connection *connection);
 
 	struct nfs_slot slots[CLIENT_SLOTS];
 	bool ready;

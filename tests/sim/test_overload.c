@@ -25,7 +25,7 @@ enum {
 	OPERATIONS = 400,
 	SLOWDOWN_MAX = 4,
 	/* Their budgets together exceed the cache. */
-	CROWD = 12,
+	CROWD = 20,
 };
 
 enum { MAD_BODY = 24, REQUEST_ACK_TIMEOUT = 95 };

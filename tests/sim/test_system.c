@@ -14,6 +14,7 @@
 
 #include "dataplane/counter.h"
 #include "nfs-offload/cache/cache.h"
+#include "nfs-offload/rpc/link.h"
 #include "tests/sim/nfs_client.h"
 
 enum {
@@ -62,7 +63,7 @@ static struct {
 	uint64_t cut_until;
 } run;
 
-static uint64_t allocations_failed;
+static uint64_t allocations_failed, calls_timed_out, calls_forsaken;
 
 /* The linker sends the product's calls here. NOLINTBEGIN(bugprone-reserved-identifier,cert-*) */
 #define WRAP(type, name, ...)                                                                      \
@@ -87,6 +88,11 @@ WRAP(void *, malloc, size_t size)
 WRAP(void *, calloc, size_t count, size_t size)
 {
 	return allocation_fails() ? NULL : __real_calloc(count, size);
+}
+
+WRAP(void *, realloc, void *old, size_t size)
+{
+	return allocation_fails() ? NULL : __real_realloc(old, size);
 }
 
 WRAP(void *, reallocarray, void *old, size_t count, size_t size)
@@ -192,6 +198,7 @@ static struct order choose_order(const struct model_file *file)
 	struct order order = {
 		.action = file->exists ? actions[network_random(RTE_DIM(actions))] : DO_CREATE,
 		.file = file->handle,
+		.guarded = true,
 	};
 
 	if (order.action == DO_REMOVE && network_random(2))
@@ -246,8 +253,6 @@ static void try_to_start(unsigned int client, unsigned int number)
 	}
 	if (!is_free(&claim))
 		return;
-	/* An OPEN that runs out of memory leaves its new file behind. */
-	order.guarded = clients[client].version == 3 || !run.allocation_odds;
 	name_file(order.name, file->name_number);
 	if (order.action == DO_RENAME) {
 		file->name_number = run.names++;
@@ -336,6 +341,32 @@ static void check_folder(void)
 	}
 }
 
+static bool server_has(const struct rpc_connection *connection)
+{
+	const struct link *link;
+
+	for (unsigned int core = 0; core < CORES_MAX; core++)
+		LIST_FOREACH(link, &rpc_cores[core].links, sibling)
+			if (!link->closing && link->public.peer.port == connection->local.port &&
+			    ip_equal(&link->public.peer.ip, &connection->local.ip))
+				return true;
+	return false;
+}
+
+/*
+ * Reconnecting must not hide a server that stalls. A call may go unanswered only across a cut, or
+ * if the server has given up on the connection and its notice was lost.
+ */
+static void on_time_out(const struct rpc_connection *connection)
+{
+	bool forsaken = !server_has(connection);
+
+	EXPECT(forsaken || core_now() < run.cut_until + CLIENT_PATIENCE, "%s",
+	       "a call got no answer on a sound connection");
+	calls_timed_out++;
+	calls_forsaken += forsaken;
+}
+
 static void open_clients(void)
 {
 	for (unsigned int i = 0; i < CLIENTS; i++) {
@@ -344,7 +375,8 @@ static void open_clients(void)
 						  .port = 1 + i / 2,
 						  .ipv6 = network_random(2),
 						  .core = poll_core(i / 2),
-						  .done = on_done };
+						  .done = on_done,
+						  .timed_out = on_time_out };
 		nfs_client_open(&clients[i]);
 	}
 }
@@ -403,6 +435,8 @@ static void report(uint64_t seeds)
 
 	printf("%" PRIu64 " seeds passed\n%12" PRIu64 " failed allocations\n", seeds,
 	       allocations_failed);
+	printf("%12" PRIu64 " calls timed out, %" PRIu64 " of them after the server had hung up\n",
+	       calls_timed_out, calls_forsaken);
 	for (size_t i = 0; i < RTE_DIM(events); i++) {
 		printf("%12" PRIu64 " %s\n", counter_total_of(events[i]), events[i]);
 		REQUIRE(counter_total_of(events[i]) || seeds < QUICK_SEEDS);

@@ -125,6 +125,15 @@ static void a_symlink_swapped_in_during_a_lookup_is_not_followed(void **state __
 	assert_status(status, FS_PENDING);
 	shell("mv data/dir data/old && ln -s ../outside data/dir");
 	assert_status(finish(status), -ENOENT);
+
+	/* Nor one that takes the place of the name itself. */
+	rig_pass_time(2 * SECOND);
+	shell("mkdir data/old/sub");
+	status = fs_lookup(call, &dir, name_of("sub"));
+	assert_status(status, FS_PENDING);
+	shell("rmdir data/old/sub && ln -s ../../outside data/old/sub");
+	assert_ok(finish(status));
+	assert_true(S_ISLNK(call->attr.mode));
 }
 
 static void a_folder_moved_out_of_the_export_is_stale(void **state __rte_unused)

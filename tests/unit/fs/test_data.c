@@ -33,6 +33,17 @@ static void hits_finish_at_once_and_hand_out_the_written_page(void **state __rte
 	page_put(read);
 }
 
+/* Whoever takes a page next finds another file's bytes in it. */
+static void poison_free_pages(void)
+{
+	static struct page *pages[CACHE_BYTES_MIN / PAGE_BYTES];
+	unsigned int count = 0;
+
+	for (; count < RTE_DIM(pages) && cache_take(&pages[count], 1, NULL); count++)
+		memset(pages[count]->bytes, 0xa5, PAGE_BYTES);
+	pages_put(pages, count);
+}
+
 static void holes_and_regrown_tails_read_as_zeros(void **state __rte_unused)
 {
 	static const uint8_t zeros[3 * PAGE_BYTES];
@@ -41,9 +52,12 @@ static void holes_and_regrown_tails_read_as_zeros(void **state __rte_unused)
 	assert_ok(write_bytes(&file, 0, pattern, sizeof(zeros), FS_UNSTABLE));
 	assert_ok(set_attributes(&file, (struct fs_set){ FS_SET_SIZE, .size = 100 }));
 	assert_ok(write_text(&file, 100 + sizeof(zeros), "end"));
+	assert_ok(write_text(&file, 103 + 2 * sizeof(zeros), "end"));
+	poison_free_pages();
 	assert_ok(read_bytes(&file, 100, scratch, FS_IO_MAX));
-	assert_true(call->length == sizeof(zeros) + 3 && call->eof);
+	assert_true(call->length == 2 * (sizeof(zeros) + 3) && call->eof);
 	assert_memory_equal(scratch, zeros, sizeof(zeros));
+	assert_memory_equal(scratch + sizeof(zeros) + 3, zeros, sizeof(zeros));
 	assert_ok(read_bytes(&file, UINT64_MAX, scratch, 1));
 	assert_true(call->length == 0 && call->eof);
 	assert_status(write_text(&file, FS_SIZE_MAX, "x"), -EFBIG);

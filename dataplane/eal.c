@@ -41,6 +41,11 @@ static ssize_t take_log_line(void *cookie __rte_unused, const char *line, size_t
 	return (ssize_t)length;
 }
 
+const char *eal_first_complaint(void)
+{
+	return first_complaint;
+}
+
 const char *eal_last_complaint(void)
 {
 	return last_complaint;
@@ -59,6 +64,8 @@ static const char *remedy_for(const char *complaint)
 	if (strcasestr(complaint, "huge"))
 		return "reserve hugepages (dpdk-hugepages.py --reserve 1G --mount), or pass "
 		       "--no-huge -m 1024";
+	if (strcasestr(complaint, "lcore"))
+		return "give -l only CPUs that this machine has";
 	if (strcasestr(complaint, "lock"))
 		return "stop the other DPDK process, or pass --in-memory or another --file-prefix";
 	if (strcasestr(complaint, "memory") || strcasestr(complaint, "alloc"))
@@ -85,11 +92,12 @@ static int init_with_output_caught(int count, char **arguments)
 	fclose(catcher);
 
 	const char *first_line = caught + strspn(caught, "\n");
+	int length = (int)strcspn(first_line, "\n");
 
-	if (result < 0 && strstr(first_line, "option") < strchrnul(first_line, '\n') &&
-	    strstr(first_line, "option"))
-		snprintf(first_complaint, sizeof(first_complaint), "%.*s",
-			 (int)strcspn(first_line, "\n"), first_line);
+	/* Only getopt's complaint bypasses the log. */
+	if (result < 0 && memmem(first_line, length, "option", strlen("option")) &&
+	    !memmem(first_line, length, "Usage:", strlen("Usage:")))
+		snprintf(first_complaint, sizeof(first_complaint), "%.*s", length, first_line);
 	free(caught);
 	return result;
 }

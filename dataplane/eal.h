@@ -6,7 +6,8 @@
 /* Keeps the EAL's chatter off the terminal unless asked for. Returns 0, or -1 with an error. */
 int eal_start(int count, char **arguments);
 void eal_stop(void);
-/* The last error that DPDK logged, for a message of ours; empty if none. */
+/* The first and the last error that DPDK logged, for a message of ours; empty if none. */
+const char *eal_first_complaint(void);
 const char *eal_last_complaint(void);
 /* Calls `hook` for every line of this log type, debug lines too, on the thread that logs it. */
 void eal_on_log(const char *type, void (*hook)(void));

@@ -166,7 +166,7 @@ static int open_ports(const struct port_settings *settings)
 		return 0;
 	return error_set("no port%s%s: bind a NIC or VF to vfio-pci and name it with -a, or add a "
 			 "virtual one with --vdev",
-			 eal_last_complaint()[0] ? ": " : "", eal_last_complaint());
+			 eal_first_complaint()[0] ? ": " : "", eal_first_complaint());
 }
 
 /* Addresses come before the link, so that the first --addr is GID 0. */

@@ -38,6 +38,13 @@ def test_a_bad_option_is_named(new_rnicd, options, cause):
     assert cause in failure_of(rnicd)
 
 
+@pytest.mark.parametrize("eal, cause", [(["-l", "0,127"], "lcore 127"), (["--colour"], "--colour")])
+def test_a_bad_eal_argument_is_named(new_rnicd, eal, cause):
+    rnicd = new_rnicd(launch=False)
+    rnicd.eal[:2] = eal
+    assert cause in failure_of(rnicd)
+
+
 def test_having_no_port_is_explained(new_rnicd):
     rnicd = new_rnicd(launch=False)
     del rnicd.eal[rnicd.eal.index("--vdev"):]

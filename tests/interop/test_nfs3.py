@@ -111,7 +111,7 @@ def test_reads_and_writes_at_the_limits(client, top):
 
 def test_a_write_whose_count_disagrees_with_its_data_stores_nothing(client, top):
     file = client.create(top, "file")
-    for count, data in (5, opaque("four")), (4096, u32(4096) + b"four"):
+    for count, data in (3, opaque("four")), (5, opaque("four")), (4096, u32(4096) + b"four"):
         arguments = opaque(file) + u64(0) + u32(count, FILE_SYNC) + data
         assert refusal(client, NFS, 3, Nfs.WRITE, arguments) == GARBAGE_ARGS
     assert client.read(file, 0, 9) == (b"", True)

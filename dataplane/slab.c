@@ -43,11 +43,23 @@ struct slab {
 	struct page_stack shared;
 };
 
+/* `slab_free_count` reads it from any thread. */
+static void set_count(struct page_stack *stack, size_t count)
+{
+	__atomic_store_n(&stack->count, count, __ATOMIC_RELAXED);
+}
+
+static void push_page(struct page_stack *stack, struct page *page)
+{
+	stack->pages[stack->count] = page;
+	set_count(stack, stack->count + 1);
+}
+
 static void move_pages(struct page_stack *to, struct page_stack *from, size_t count)
 {
-	from->count -= count;
+	set_count(from, from->count - count);
 	memcpy(to->pages + to->count, from->pages + from->count, count * sizeof(struct page *));
-	to->count += count;
+	set_count(to, to->count + count);
 }
 
 static struct page_stack *own_stash(struct slab *slab)
@@ -97,13 +109,13 @@ void page_free(struct page *page)
 	struct page_stack *stash = own_stash(slab);
 
 	if (likely(stash && stash->count < slab->stash_capacity)) {
-		stash->pages[stash->count++] = page;
+		push_page(stash, page);
 		return;
 	}
 	pthread_mutex_lock(&slab->lock);
 	if (stash)
 		move_pages(&slab->shared, stash, stash->count / 2);
-	slab->shared.pages[slab->shared.count++] = page;
+	push_page(&slab->shared, page);
 	pthread_mutex_unlock(&slab->lock);
 }
 
@@ -160,8 +172,7 @@ static void add_chunk(struct slab *slab, uint8_t *chunk, size_t bytes, size_t *a
 		page->slab = slab;
 		if (slab->iovas)
 			slab->iovas[*added] = rte_mem_virt2iova(page->bytes);
-		/* Pages that are taken together are then in rising order, for the CPU's prefetcher.
-		 */
+		/* Pages that are taken together then rise, for the CPU's prefetcher. */
 		slab->shared.pages[*added] = page;
 	}
 	eal_memory_settle_pages(chunk, bytes);

@@ -3,6 +3,8 @@
 import os
 import random
 
+import pytest
+
 import nfs4_ops as op
 from lab.daemon import OPEN_TO_ALL
 from nfs4_client import Client, succeeded
@@ -10,6 +12,7 @@ from nfs4_ops import Status
 from rpc_client import opaque, u32
 
 pytest_plugins = ["nfs4_fixtures"]
+pytestmark = pytest.mark.cores
 REQUIRED_ATTRIBUTES = {*range(12), 19, 75}
 KIB = 1024
 

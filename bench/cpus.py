@@ -37,13 +37,15 @@ class Placement(contextlib.ExitStack):
         super().__init__()
         self._far = far
         self._fillers: list[subprocess.Popen] = []
+        self.round_trips: list[int] = []
+        # Rounds that were kept although the CPUs were not as they should be.
+        self.misplaced = 0
+
+    def start(self) -> None:
         for cpu in (SERVER_CPU, CLIENT_CPU):
             self._fillers.append(subprocess.Popen(arguments_of(
                 pinned(cpu, ["chrt", "--idle", 0, "sh", "-c", "while :; do :; done"]))))
             self.callback(end, self._fillers[-1], timeout=0)
-        self.round_trips: list[int] = []
-        # Rounds that were kept although the CPUs were not as they should be.
-        self.misplaced = 0
         for _ in range(SAMPLES):
             self._let_them_move()
             self._holds()

@@ -59,6 +59,7 @@ def main() -> None:
     # Tear the servers down on SIGTERM as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Placement(options.far) as placement:
+        placement.start()
         plan = Plan(options.only or ["*"], options.rounds, options.seconds, placement)
         rows = print_table("wide.py" if options.wide else "*_rows.py", plan, options.json)
     if not rows:

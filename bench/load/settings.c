@@ -148,7 +148,7 @@ static void apply_workload(int letter, struct value *value)
 		settings.depth = number(value, 1, RPC_CREDITS);
 		break;
 	case 'c':
-		settings.connections = number(value, 1, 16384);
+		settings.connections = number(value, 1, 4096);
 		break;
 	case 'r':
 		settings.read_percent = number(value, 0, 100);

@@ -144,10 +144,16 @@ void budget_overdraw(struct link *link)
 		grant_what_is_spent(link);
 }
 
+void budget_return(struct link *link)
+{
+	if (link->host && link->granted > link->spent)
+		grant_what_is_spent(link);
+}
+
 static void return_surplus(struct link *link)
 {
-	if (link->granted > link->spent && (!link->spent || link->host->has_askers))
-		grant_what_is_spent(link);
+	if (!link->spent || link->host->has_askers)
+		budget_return(link);
 }
 
 static void resume(struct link *link)

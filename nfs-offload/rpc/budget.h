@@ -11,6 +11,9 @@
 
 enum {
 	HOST_LINKS_MAX = 4096,
+	/* RDMA calls that have arrived and wait for the budget: 128 connections with every credit.
+	 */
+	HOST_WAITING_MAX = 16384,
 	/* Every call's: each data item, however short, may pin the two pages at its edges. */
 	CALL_COST_MIN = 32 * 1024,
 	CALL_COST_MAX = 2 * RPC_MESSAGE_MAX,
@@ -25,6 +28,8 @@ struct host {
 	TAILQ_HEAD(, link) askers;
 	/* The second: it has twice its budget. */
 	atomic_bool has_askers, overdrawn;
+
+	atomic_uint waiting_calls;
 
 	/* Under the table's lock. */
 	struct in6_addr ip;
@@ -42,9 +47,11 @@ void budget_leave(struct link *link);
 bool budget_ask_host(struct link *link, uint32_t cost);
 /* Covers `spent` even if the host has nothing left. */
 void budget_overdraw(struct link *link);
+/* Gives back what its calls have not spent. */
+void budget_return(struct link *link);
 void budget_settle(struct link *link);
 
-/* TCP admits a READ before its length is known, so past this point READs must be short. */
+/* On TCP a READ that begins some time after its call may find nothing left. It must be short. */
 static inline bool budget_is_overdrawn(const struct link *link)
 {
 	return link->public.transport == RPC_TCP && link->host && link->host->overdrawn;

@@ -51,6 +51,33 @@ static inline void start(struct call *call, uint32_t cost)
 	rdma_start_call(call);
 }
 
+static void enqueue(struct call *call)
+{
+	struct link *link = call->link;
+
+	STAILQ_INSERT_TAIL(&rdma_of(link)->waiting, call, queue);
+	if (++link->host->waiting_calls > HOST_WAITING_MAX)
+		link_close(link, "its address has too many calls waiting");
+}
+
+static void dequeue(struct rdma_link *rdma)
+{
+	STAILQ_REMOVE_HEAD(&rdma->waiting, queue);
+	rdma->link.host->waiting_calls--;
+}
+
+/* An error stays in its call until it is acknowledged, so it too must be paid for. */
+static void reject_header(struct call *call, enum chunk_error error)
+{
+	struct link *link = call->link;
+
+	call_charge(call, CALL_COST_MIN);
+	budget_overdraw(link);
+	rdma_reject(call, error);
+	if (link->host && link->host->overdrawn)
+		link_close(link, "it sent bad headers and took no answers");
+}
+
 static inline void start_or_queue(struct call *call)
 {
 	struct rdma_link *rdma = rdma_of(call->link);
@@ -62,7 +89,7 @@ static inline void start_or_queue(struct call *call)
 	if (likely(is_next && budget_host_allows(call->link, cost)))
 		start(call, cost);
 	else
-		STAILQ_INSERT_TAIL(&rdma->waiting, call, queue);
+		enqueue(call);
 }
 
 static void start_waiting(struct link *link)
@@ -74,7 +101,7 @@ static void start_waiting(struct link *link)
 
 		if (!budget_link_allows(link, cost) || !budget_host_allows(link, cost))
 			return;
-		STAILQ_REMOVE_HEAD(&rdma->waiting, queue);
+		dequeue(rdma);
 		start(call, cost);
 	}
 }
@@ -163,7 +190,7 @@ static void received(struct qp *qp, struct wr *wr)
 		link_close(link, "it sent more calls than its credits allow");
 		call_abandon(call);
 	} else if (unlikely(error || !set_results_limit(call))) {
-		rdma_reject(call, error ? error : ERR_CHUNK);
+		reject_header(call, error ? error : ERR_CHUNK);
 	} else {
 		start_or_queue(call);
 	}
@@ -239,7 +266,7 @@ static void closed(struct connection *connection, void *context, const char *rea
 	(void)reason;
 	timer_cancel(&rdma->stall);
 	for (struct call *call; (call = STAILQ_FIRST(&rdma->waiting));) {
-		STAILQ_REMOVE_HEAD(&rdma->waiting, queue);
+		dequeue(rdma);
 		call_abandon(call);
 	}
 	link_ended(&rdma->link);

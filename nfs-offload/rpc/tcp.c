@@ -162,8 +162,10 @@ static enum progress begin_record(struct tcp_link *tcp, uint32_t mark)
 	struct link *link = &tcp->link;
 	uint32_t length = mark & LAST_FRAGMENT ? mark & ~LAST_FRAGMENT : RPC_MESSAGE_MAX;
 	uint32_t cost = CALL_COST_MIN + MIN(length, RPC_MESSAGE_MAX);
+	/* It may turn out to be a READ. What it does not need goes back at the end of the turn. */
+	uint32_t reserve = MIN(link_budget, RPC_PAYLOAD_MAX);
 
-	if (!budget_link_allows(link, cost) || !budget_host_allows(link, cost))
+	if (!budget_link_allows(link, cost) || !budget_host_allows(link, cost + reserve))
 		return BLOCKED;
 	tcp->call = call_create(link);
 	if (!tcp->call)
@@ -454,6 +456,7 @@ static void work(struct tcp_link *tcp, bool readable)
 	}
 	if (!tcp->link.closing)
 		prepare_to_wait(tcp);
+	budget_return(&tcp->link);
 	tcp->active = false;
 	if (tcp->link.closing)
 		schedule(tcp);

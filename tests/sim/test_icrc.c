@@ -63,7 +63,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_length_gives_the_same_crc_and_copy),
 		cmocka_unit_test(a_page_crc_stands_for_the_page),
-cmocka_unit_test(any_number_of_lines_is_streamed),
+		cmocka_unit_test(any_number_of_lines_is_streamed),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

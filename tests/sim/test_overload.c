@@ -26,12 +26,14 @@ enum {
 	SLOWDOWN_MAX = 4,
 	/* Their budgets together exceed the cache. */
 	CROWD = 20,
+	/* Their credits together exceed what may wait. */
+	CROWD_MAX = HOST_WAITING_MAX / RPC_CREDITS + 8,
 };
 
 enum { MAD_BODY = 24, REQUEST_ACK_TIMEOUT = 95 };
 
 static struct nfs_client good, greedy;
-static struct raw_peer crowd[CROWD];
+static struct raw_peer crowd[CROWD_MAX];
 static unsigned int crowd_size;
 static struct fs_handle large_file;
 static struct {
@@ -224,6 +226,15 @@ static void a_host_whose_many_connections_never_give_up_their_data(void **state 
 	expect_a_fair_share_and_then_its_end();
 }
 
+static void a_flood_of_calls(void **state __rte_unused)
+{
+	network_faults.filter = withhold_responses;
+	add_bad_peers(CROWD_MAX, false, NFS3_WRITE);
+	network_run_for(5 * MILLISECOND);
+	assert_in_range(calls_held(), HOST_WAITING_MAX - 2 * RPC_CREDITS, HOST_WAITING_MAX + DEPTH);
+	expect_a_fair_share();
+}
+
 static void a_tcp_client_that_never_reads(void **state __rte_unused)
 {
 	int socket = server_connect_stream(NFS_TCP_PORT);
@@ -376,6 +387,7 @@ int main(int count, char **arguments)
 	const struct CMUnitTest tests[] = {
 		TEST(a_flood_of_connection_requests),
 		TEST(a_flood_of_connections),
+		TEST(a_flood_of_calls),
 		TEST(a_client_that_writes_faster_than_the_disk),
 		TEST(a_client_that_never_takes_its_replies),
 		TEST(a_client_that_never_acknowledges),

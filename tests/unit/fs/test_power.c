@@ -313,7 +313,7 @@ static void nothing_acknowledged_is_lost_at_any_power_cut(void **state __rte_unu
 		node_at(AT_FDCWD, paths[i])->handle = i ? find(basename(paths[i])) : rig.root;
 	forgetful = (struct disk){ real_disk.read, forgetful_write, forgetful_sync };
 	disk = &forgetful;
-	for (word operation = 1; operation <= OPERATIONS; operation++)
+	for (unsigned int operation = 1; operation <= OPERATIONS; operation++)
 		operate(operation);
 	assert_ok(rig_stop());
 	print_message("%u crash points, %u files\n", world.crash_points, world.node_count);

@@ -179,6 +179,21 @@ static void a_peer_that_takes_no_reply_pins_little_and_not_for_long(void **state
 	assert_null(peer->connection);
 }
 
+static void errors_that_are_never_taken_end_the_connection(void **state)
+{
+	struct peer *peer = peer_connect(4096, false);
+
+	(void)state;
+	rpc_fit_cache(4 * MIB);
+	peer->deaf = true;
+	new_body();
+	for (uint32_t xid = 0; xid < 100; xid++)
+		peer_send(peer, xid, (struct lists){ .type = TYPE_MSGP });
+	settle();
+	assert_in_range(counted("rpc_rdma_errors"), 32, 70);
+	assert_null(peer->connection);
+}
+
 /* The world checks afterwards that every call and page came back. */
 static void a_connection_may_end_at_any_moment(void **state)
 {
@@ -436,6 +451,7 @@ int main(void)
 		WORLD_TEST(a_call_that_never_arrives_whole_does_not_run),
 		WORLD_TEST(a_silent_peer_gives_its_pages_back),
 		WORLD_TEST(a_peer_that_takes_no_reply_pins_little_and_not_for_long),
+		WORLD_TEST(errors_that_are_never_taken_end_the_connection),
 		WORLD_TEST(a_connection_may_end_at_any_moment),
 		WORLD_TEST(loss_changes_no_byte_and_runs_nothing_twice),
 		WORLD_TEST(a_retry_after_reconnecting_gets_the_first_reply),

@@ -308,7 +308,7 @@ static void the_connections_of_one_address_share_a_budget(void **state)
 		RECORD(put_fetch(&stream, 1, PROC_FETCH, RPC_PAYLOAD_MAX));
 		send_stream(fds[i], SIZE_MAX);
 	}
-	assert_int_equal(program.held_count, 5);
+	assert_int_equal(program.held_count, 4);
 	/* One that gives up while it waits leaves the others their turns. */
 	setsockopt(fds[6], SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
 	close(fds[6]);

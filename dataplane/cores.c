@@ -30,8 +30,8 @@ static struct core *pollers[CORES_MAX];
 static unsigned int poller_count;
 /* ThreadSanitizer cannot see that the EAL waits for an lcore. */
 static sem_t stopped_pollers;
+/* They end at the first that has no core. */
 static struct side_core sides[CORES_MAX];
-static unsigned int side_count;
 
 int cores_create(unsigned int poll_count)
 {
@@ -51,9 +51,10 @@ int cores_create(unsigned int poll_count)
 
 void cores_destroy(void)
 {
-	for (unsigned int i = 0; i < side_count; i++)
-		core_destroy(sides[i].core);
-	side_count = 0;
+	for (struct side_core *side = sides; side->core; side++) {
+		core_destroy(side->core);
+		*side = (struct side_core){ 0 };
+	}
 	for (; poller_count > 0; poller_count--)
 		if (pollers[poller_count - 1] != control)
 			core_destroy(pollers[poller_count - 1]);
@@ -78,7 +79,7 @@ static void settle(void)
 		worked = false;
 		for (unsigned int i = 0; i < poller_count; i++)
 			worked |= core_step(pollers[i], clock_now());
-		for (unsigned int i = 0; i < side_count; i++)
+		for (unsigned int i = 0; sides[i].core; i++)
 			worked |= core_step(sides[i].core, clock_now());
 		worked |= core_step(control, clock_now());
 	}
@@ -109,7 +110,7 @@ void cores_run(bool spin)
 		TEMP_FAILURE_RETRY(sem_wait(&stopped_pollers));
 	rte_eal_mp_wait_lcore();
 	sem_destroy(&stopped_pollers);
-	for (unsigned int i = 0; i < side_count; i++) {
+	for (unsigned int i = 0; sides[i].core; i++) {
 		core_stop(sides[i].core);
 		pthread_join(sides[i].thread, NULL);
 	}
@@ -176,18 +177,18 @@ struct core *side_core_acquire(void)
 {
 	struct side_core *side = sides;
 
-	while (side < sides + side_count && side->in_use)
+	while (side->in_use)
 		side++;
-	if (side == sides + side_count) {
+	if (!side->core) {
 		side->core = core_create();
 		if (!side->core)
 			return NULL;
 		if (!lanes_add_core(side->core) ||
 		    pthread_create(&side->thread, NULL, run_side_core, side->core) != 0) {
 			core_destroy(side->core);
+			side->core = NULL;
 			return NULL;
 		}
-		side_count++;
 	}
 	side->in_use = true;
 	return side->core;
@@ -195,7 +196,7 @@ struct core *side_core_acquire(void)
 
 void side_core_release(struct core *core)
 {
-	for (unsigned int i = 0; i < side_count; i++)
+	for (unsigned int i = 0; sides[i].core; i++)
 		if (sides[i].core == core)
 			sides[i].in_use = false;
 }

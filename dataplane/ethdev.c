@@ -268,9 +268,7 @@ int ethdev_restart(struct ethdev *device, struct ether_addr *mac)
 void ethdev_stop(struct ethdev *device)
 {
 	pthread_mutex_lock(&device->control_lock);
-	rte_eth_dev_stop(device->id);
-	rte_eth_dev_close(device->id);
-	quirks_stop(device);
+	quirks_close(device);
 	rte_mempool_free(device->frames);
 	rte_mempool_free(device->small_frames);
 	rte_mempool_free(device->pages);

@@ -1,7 +1,9 @@
 #include "dataplane/quirks.h"
 
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include <rte_alarm.h>
 #include <rte_bus.h>
@@ -177,8 +179,29 @@ void quirks_start(const struct ethdev *device)
 		eal_on_log("pmd.net.memif", pause_memif_ports);
 }
 
-void quirks_stop(struct ethdev *device)
+struct closing {
+	uint16_t id;
+	sem_t done;
+};
+
+static void close_port(void *argument)
 {
-	if (device->kind == PORT_MEMIF)
-		rte_eal_alarm_cancel(resume_memif, device);
+	struct closing *closing = argument;
+
+	rte_eth_dev_stop(closing->id);
+	rte_eth_dev_close(closing->id);
+	sem_post(&closing->done);
+}
+
+/* memif's interrupt thread may be dealing with a peer that has just left, so it closes the port. */
+void quirks_close(struct ethdev *device)
+{
+	struct closing closing = { .id = device->id };
+
+	sem_init(&closing.done, 0, 0);
+	if (device->kind != PORT_MEMIF || rte_eal_alarm_set(1, close_port, &closing) < 0)
+		close_port(&closing);
+	TEMP_FAILURE_RETRY(sem_wait(&closing.done));
+	sem_destroy(&closing.done);
+	rte_eal_alarm_cancel(resume_memif, device);
 }

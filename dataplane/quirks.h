@@ -15,6 +15,7 @@ bool quirks_hides_resets(const struct port *port);
 /* Before a started port is given its multicast list. */
 void quirks_before_groups(struct ethdev *device);
 
-/* Around the time for which the port is started. */
+/* Before the port is started. */
 void quirks_start(const struct ethdev *device);
-void quirks_stop(struct ethdev *device);
+/* Stops and closes the port. */
+void quirks_close(struct ethdev *device);

@@ -315,6 +315,11 @@ struct core *core_create(void)
 		core_destroy(core);
 		return NULL;
 	}
+	if (epoll_pwait2(core->epoll, core->events, 1, &(struct timespec){ 0 }, NULL) < 0) {
+		error_set("cannot wait for events (%m): Linux 5.14 or later is needed");
+		core_destroy(core);
+		return NULL;
+	}
 	return core;
 }
 

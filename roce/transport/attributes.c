@@ -3,7 +3,7 @@
 
 #include "dataplane/log.h"
 #include "rdma/attributes.h"
-#include "roce/transport/table.h"
+#include "roce/transport/claim.h"
 
 static int set_peer(struct transport *self, struct path path, uint32_t peer_qpn)
 {
@@ -15,7 +15,7 @@ static int set_peer(struct transport *self, struct path path, uint32_t peer_qpn)
 			  ip_text(&path.destination).text);
 		return result;
 	}
-	if (!table_claim_peer(self, &path, peer_qpn)) {
+	if (!claim_peer(self, &path, peer_qpn)) {
 		path_close(&path);
 		error_set("another program speaks to QP %#x at %s", peer_qpn,
 			  ip_text(&path.destination).text);

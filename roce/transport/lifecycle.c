@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "rdma/attributes.h"
-#include "roce/transport/table.h"
+#include "roce/transport/claim.h"
 
 static_assert(PATH_MTU_OVERHEAD == IPV6_BYTES + UDP_BYTES + sizeof(struct bth) +
 					   sizeof(struct reth) + sizeof(uint32_t) + ICRC_BYTES,
@@ -21,7 +21,7 @@ static void reset(struct qp *base)
 	bool in_group = self->in_group;
 
 	unschedule(self);
-	table_release_peer(self);
+	claim_release(self);
 	path_close(&self->path);
 	free(self->responder.answers);
 	clear_held_packets(self);
@@ -46,7 +46,7 @@ static void wake(struct qp *qp)
 void transport_flush(struct transport *self)
 {
 	timer_cancel(&self->recovery.timer);
-	table_release_peer(self);
+	claim_release(self);
 	clear_held_packets(self);
 	if (self->responder.receive)
 		responder_complete(self, IBV_WC_WR_FLUSH_ERR);

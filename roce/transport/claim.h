@@ -8,5 +8,5 @@
  * that another user's QP speaks to, and gives way to the daemon's own services. On success the
  * QP has this path and peer.
  */
-bool table_claim_peer(struct transport *self, const struct path *path, uint32_t peer_qpn);
-void table_release_peer(struct transport *self);
+bool claim_peer(struct transport *self, const struct path *path, uint32_t peer_qpn);
+void claim_release(struct transport *self);

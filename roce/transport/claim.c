@@ -1,4 +1,4 @@
-#include "roce/transport/table.h"
+#include "roce/transport/claim.h"
 
 #include <rte_jhash.h>
 
@@ -15,7 +15,7 @@ static bool is_rival(const struct transport *other, const struct transport *self
 	       ip_equal(&other->path.source, &path->source);
 }
 
-bool table_claim_peer(struct transport *self, const struct path *path, uint32_t peer_qpn)
+bool claim_peer(struct transport *self, const struct path *path, uint32_t peer_qpn)
 {
 	struct claims *bucket =
 		&claims[rte_jhash_32b(path->destination.s6_addr32, 4, peer_qpn) % CLAIM_BUCKETS];
@@ -43,7 +43,7 @@ bool table_claim_peer(struct transport *self, const struct path *path, uint32_t 
 	return allowed;
 }
 
-void table_release_peer(struct transport *self)
+void claim_release(struct transport *self)
 {
 	if (!self->claimed)
 		return;

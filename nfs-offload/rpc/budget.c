@@ -61,7 +61,7 @@ static struct host *find_or_add(const struct in6_addr *ip)
 bool budget_join(struct link *link, unsigned int limit)
 {
 	pthread_mutex_lock(&hosts.lock);
-	struct host *host = find_or_add(&link->public.peer.ip);
+	struct host *host = find_or_add(&link->rpc.peer.ip);
 
 	if (host && (!host->link_count || host->link_count < limit)) {
 		host->link_count++;
@@ -72,7 +72,7 @@ bool budget_join(struct link *link, unsigned int limit)
 	if (host && !link->host) {
 		count(&rpc_host_refusals);
 		log_event("refused a connection from %s: it has %u already",
-			  ip_text(&link->public.peer.ip).text, limit);
+			  ip_text(&link->rpc.peer.ip).text, limit);
 	}
 	return link->host;
 }
@@ -94,8 +94,8 @@ static void hand_on(struct host *host)
 		host->granted += link->wanted;
 		link->gift = link->wanted;
 		link->wanted = 0;
-		rpc_connection_get(&link->public);
-		core_post(link->public.core, &link->giving, take_gift);
+		rpc_connection_get(&link->rpc);
+		core_post(link->rpc.core, &link->giving, take_gift);
 	}
 	atomic_store_explicit(&host->has_askers, link != NULL, memory_order_relaxed);
 	atomic_store_explicit(&host->overdrawn, host->granted / 2 > host_budget,
@@ -174,7 +174,7 @@ static void take_gift(struct task *task)
 		link->asking = false;
 		resume(link);
 	}
-	rpc_connection_put(&link->public);
+	rpc_connection_put(&link->rpc);
 }
 
 /* It was posted while the link had a call, so it runs before the link is finished. */
@@ -192,7 +192,7 @@ void budget_settle(struct link *link)
 	if (!link->blocked || link->resuming)
 		return;
 	link->resuming = true;
-	core_post(link->public.core, &link->resume, resume_posted);
+	core_post(link->rpc.core, &link->resume, resume_posted);
 }
 
 void budget_leave(struct link *link)

@@ -54,7 +54,7 @@ void budget_settle(struct link *link);
 /* On TCP a READ that begins some time after its call may find nothing left. It must be short. */
 static inline bool budget_is_overdrawn(const struct link *link)
 {
-	return link->public.transport == RPC_TCP && link->host && link->host->overdrawn;
+	return link->rpc.transport == RPC_TCP && link->host && link->host->overdrawn;
 }
 
 /* After either of these two has said no, the transport's `resume` follows. */

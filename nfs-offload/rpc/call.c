@@ -75,7 +75,7 @@ void call_abandon(struct call *call)
 
 static void send_reply(struct call *call, bool answered)
 {
-	call->link->public.bytes_sent += call->header_length + rpc_results_length(&call->public);
+	call->link->rpc.bytes_sent += call->header_length + rpc_results_length(&call->rpc);
 	settle(call, answered);
 	if (unlikely(call->payload_waits))
 		discard(call);
@@ -87,9 +87,9 @@ static void send_reply(struct call *call, bool answered)
 
 static inline void send_accepted(struct call *call, enum rpc_accept_status status)
 {
-	uint8_t *header = call->public.results.start - RPC_REPLY_HEADER_BYTES;
+	uint8_t *header = call->rpc.results.start - RPC_REPLY_HEADER_BYTES;
 
-	store_be32(header, call->public.xid);
+	store_be32(header, call->rpc.xid);
 	store_be32(header + 4, RPC_REPLY);
 	store_be32(header + 8, RPC_ACCEPTED);
 	/* An empty AUTH_NONE verifier. */
@@ -102,12 +102,12 @@ static inline void send_accepted(struct call *call, enum rpc_accept_status statu
 /* Takes the results' place: the whole reply is encoded there. */
 static struct xdr_out *begin_denial(struct call *call, uint32_t reason)
 {
-	struct xdr_out *out = &call->public.results;
+	struct xdr_out *out = &call->rpc.results;
 
 	count(&rpc_calls_refused);
-	rpc_rewind(&call->public, 0);
+	rpc_rewind(&call->rpc, 0);
 	call->header_length = 0;
-	xdr_put_u32(out, call->public.xid);
+	xdr_put_u32(out, call->rpc.xid);
 	xdr_put_u32(out, RPC_REPLY);
 	xdr_put_u32(out, RPC_DENIED);
 	xdr_put_u32(out, reason);
@@ -147,8 +147,7 @@ void rpc_discard(struct rpc_call *call)
 
 static bool is_offered(const struct link *link, const struct rpc_program *program, uint32_t number)
 {
-	return program->number == number &&
-	       (program->over_udp || link->public.transport != RPC_UDP);
+	return program->number == number && (program->over_udp || link->rpc.transport != RPC_UDP);
 }
 
 static void refuse_program(struct call *call)
@@ -164,12 +163,12 @@ static void refuse_program(struct call *call)
 		}
 	}
 	if (lowest > highest) {
-		rpc_refuse(&call->public, RPC_PROG_UNAVAIL);
+		rpc_refuse(&call->rpc, RPC_PROG_UNAVAIL);
 		return;
 	}
 	count(&rpc_calls_refused);
-	xdr_put_u32(&call->public.results, lowest);
-	xdr_put_u32(&call->public.results, highest);
+	xdr_put_u32(&call->rpc.results, lowest);
+	xdr_put_u32(&call->rpc.results, highest);
 	send_accepted(call, RPC_PROG_MISMATCH);
 }
 
@@ -217,12 +216,12 @@ static inline const struct rpc_program *find_program(const struct link *link, ui
 
 static enum verdict decode_header(struct call *call, const uint8_t *message, uint32_t length)
 {
-	struct rpc_call *public = &call->public;
+	struct rpc_call *rpc = &call->rpc;
 	struct xdr_in in = xdr_in_of(message, length);
 	uint32_t type, rpc_version, number, version, flavor;
 	enum verdict verdict;
 
-	public->xid = xdr_u32(&in);
+	rpc->xid = xdr_u32(&in);
 	type = xdr_u32(&in);
 	if (unlikely(type != RPC_CALL))
 		return type == RPC_REPLY ? IS_REPLY : NOT_RPC;
@@ -231,12 +230,12 @@ static enum verdict decode_header(struct call *call, const uint8_t *message, uin
 		return in.failed ? NOT_RPC : WRONG_RPC_VERSION;
 	number = xdr_u32(&in);
 	version = xdr_u32(&in);
-	public->procedure = xdr_u32(&in);
+	rpc->procedure = xdr_u32(&in);
 	flavor = xdr_u32(&in);
 	if (unlikely(in.failed))
 		return NOT_RPC;
 
-	verdict = decode_credentials(&public->credentials, flavor, xdr_opaque(&in, AUTH_BYTES_MAX));
+	verdict = decode_credentials(&rpc->credentials, flavor, xdr_opaque(&in, AUTH_BYTES_MAX));
 	if (unlikely(verdict != SERVE || in.failed))
 		return in.failed ? BAD_CREDENTIALS : verdict;
 	flavor = xdr_u32(&in);
@@ -245,10 +244,10 @@ static enum verdict decode_header(struct call *call, const uint8_t *message, uin
 		return BAD_VERIFIER;
 
 	call->args_position = (uint32_t)(in.next - message);
-	public->program = find_program(call->link, number, version);
-	if (unlikely(!public->program))
+	rpc->program = find_program(call->link, number, version);
+	if (unlikely(!rpc->program))
 		return NO_PROGRAM;
-	return public->procedure < public->program->procedure_count ? SERVE : NO_PROCEDURE;
+	return rpc->procedure < rpc->program->procedure_count ? SERVE : NO_PROCEDURE;
 }
 
 static void serve_once(struct call *call);
@@ -267,11 +266,11 @@ static void serve_once(struct call *call)
 {
 	switch (duplicates_check(call)) {
 	case DUPLICATE_NONE:
-		call->public.program->serve(&call->public);
+		call->rpc.program->serve(&call->rpc);
 		break;
 	case DUPLICATE_ANSWERED:
 		count(&rpc_duplicates);
-		rpc_reply(&call->public);
+		rpc_reply(&call->rpc);
 		break;
 	case DUPLICATE_IN_PROGRESS:
 		/* The first one's reply may go to a dead connection, so this one needs its own. */
@@ -283,16 +282,15 @@ static void serve_once(struct call *call)
 
 static inline void serve(struct call *call, uint32_t args_end)
 {
-	struct rpc_call *public = &call->public;
-	uint64_t cached = public->program->cached_procedures;
+	struct rpc_call *rpc = &call->rpc;
+	uint64_t cached = rpc->program->cached_procedures;
 
-	public->connection = &call->link->public;
-	public->args =
-		xdr_in_of(call->message + call->args_position, args_end - call->args_position);
-	if (public->procedure < 8 * sizeof(cached) && (cached >> public->procedure & 1))
+	rpc->connection = &call->link->rpc;
+	rpc->args = xdr_in_of(call->message + call->args_position, args_end - call->args_position);
+	if (rpc->procedure < 8 * sizeof(cached) && (cached >> rpc->procedure & 1))
 		serve_once(call);
 	else
-	public->program->serve(public);
+		rpc->program->serve(rpc);
 }
 
 static void turn_away(struct call *call, enum verdict verdict)
@@ -302,19 +300,19 @@ static void turn_away(struct call *call, enum verdict verdict)
 		refuse_rpc_version(call);
 		break;
 	case BAD_CREDENTIALS:
-		rpc_refuse_credentials(&call->public, RPC_AUTH_BADCRED);
+		rpc_refuse_credentials(&call->rpc, RPC_AUTH_BADCRED);
 		break;
 	case UNKNOWN_FLAVOR:
-		rpc_refuse_credentials(&call->public, RPC_AUTH_REJECTEDCRED);
+		rpc_refuse_credentials(&call->rpc, RPC_AUTH_REJECTEDCRED);
 		break;
 	case BAD_VERIFIER:
-		rpc_refuse_credentials(&call->public, RPC_AUTH_BADVERF);
+		rpc_refuse_credentials(&call->rpc, RPC_AUTH_BADVERF);
 		break;
 	case NO_PROGRAM:
 		refuse_program(call);
 		break;
 	case NO_PROCEDURE:
-		rpc_refuse(&call->public, RPC_PROC_UNAVAIL);
+		rpc_refuse(&call->rpc, RPC_PROC_UNAVAIL);
 		break;
 	default:
 		link_close(call->link, "it sent something that is not an RPC message");
@@ -324,12 +322,12 @@ static void turn_away(struct call *call, enum verdict verdict)
 
 static inline void admit(struct call *call, uint32_t length)
 {
-	struct rpc_connection *connection = &call->link->public;
+	struct rpc_connection *connection = &call->link->rpc;
 
 	count(&rpc_calls);
 	connection->calls++;
 	connection->bytes_received += length;
-	call->public.length = length;
+	call->rpc.length = length;
 	results_begin(call);
 }
 
@@ -351,13 +349,13 @@ void call_start(struct call *call)
 
 bool call_locate_payload(struct call *call, const uint8_t *head, uint32_t length)
 {
-	const struct rpc_call *public = &call->public;
+	const struct rpc_call *rpc = &call->rpc;
 	struct xdr_in args;
 
-	if (decode_header(call, head, length) != SERVE || !public->program->find_payload)
+	if (decode_header(call, head, length) != SERVE || !rpc->program->find_payload)
 		return false;
 	args = xdr_in_of(head + call->args_position, length - call->args_position);
-	if (!public->program->find_payload(public->procedure, &args) || args.failed)
+	if (!rpc->program->find_payload(rpc->procedure, &args) || args.failed)
 		return false;
 	call->payload_position = (uint32_t)(args.next - head);
 	call->payload_length = load_be32(args.next - XDR_UNIT);
@@ -374,7 +372,7 @@ void call_start_without_payload(struct call *call)
 static bool payload_is_next(const struct call *call, uint32_t length)
 {
 	return call->payload_waits && length == call->payload_length &&
-	       call->public.args.next == call->message + call->payload_position;
+	       call->rpc.args.next == call->message + call->payload_position;
 }
 
 bool rpc_has_payload(const struct rpc_call *call, uint32_t length)
@@ -386,12 +384,12 @@ bool rpc_has_payload(const struct rpc_call *call, uint32_t length)
 void call_payload_done(struct call *call, bool arrived)
 {
 	if (likely(arrived)) {
-		call->public.args.end = call->message + call->message_length;
+		call->rpc.args.end = call->message + call->message_length;
 	} else {
 		call->payload_lost = true;
-		xdr_fail(&call->public.args);
+		xdr_fail(&call->rpc.args);
 	}
-	call->payload_done(&call->public, arrived);
+	call->payload_done(&call->rpc, arrived);
 }
 
 void rpc_receive_payload(struct rpc_call *call, const struct buffer *into,

@@ -48,7 +48,7 @@ struct call {
 	uint32_t long_message_size, results_size;
 	/* What the transport can carry as results, apart from Write chunks. */
 	uint32_t results_limit;
-	/* The length of the results as they are sent, less the bytes in `public.results`. */
+	/* The length of the results as they are sent, less the bytes in `rpc.results`. */
 	int32_t results_excess;
 	/* What it holds of the link's budget. */
 	uint32_t cost;
@@ -83,14 +83,14 @@ struct call {
 	/* While it waits for an earlier copy of itself. */
 	struct timer pause;
 
-	struct rpc_call public __rte_cache_aligned;
+	struct rpc_call rpc __rte_cache_aligned;
 	uint8_t received[INLINE_MAX] __rte_cache_aligned;
 	uint8_t reply[HEADROOM + INLINE_MAX] __rte_cache_aligned;
 };
 
 static inline struct call *call_of(const struct rpc_call *call)
 {
-	return (struct call *)((uintptr_t)call - offsetof(struct call, public));
+	return (struct call *)((uintptr_t)call - offsetof(struct call, rpc));
 }
 
 /* NULL when memory is out. */
@@ -157,12 +157,12 @@ struct buffer results_gather(struct call *call, uint8_t *start);
 /* Where the RPC message that is to be sent begins. */
 static inline uint8_t *call_outgoing(const struct call *call)
 {
-	return call->public.results.start - call->header_length;
+	return call->rpc.results.start - call->header_length;
 }
 
 static inline uint32_t call_outgoing_length(const struct call *call)
 {
-	return call->header_length + (uint32_t)xdr_position(&call->public.results) +
+	return call->header_length + (uint32_t)xdr_position(&call->rpc.results) +
 	       (uint32_t)call->results_excess;
 }
 

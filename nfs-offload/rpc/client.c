@@ -41,7 +41,7 @@ static int transmit(struct rpc_request *request)
 	call->header_length = 0;
 	call->results_limit = link->request_limit;
 	results_begin(call);
-	out = &call->public.results;
+	out = &call->rpc.results;
 	xdr_put_u32(out, request->xid);
 	xdr_put_u32(out, RPC_CALL);
 	xdr_put_u32(out, RPC_VERSION);
@@ -145,12 +145,12 @@ static void submit(struct link *link, struct rpc_request *request)
 	}
 	if (unlikely(!link->next_xid))
 		link->next_xid = random_u32();
-	request->connection = &link->public;
+	request->connection = &link->rpc;
 	request->xid = link->next_xid++;
 	request->sent = false;
 	request->placed = 0;
 	request->deadline = 0;
-	if (request->timeout || link->public.transport == RPC_UDP) {
+	if (request->timeout || link->rpc.transport == RPC_UDP) {
 		request->deadline = request->timeout ? core_now() + request->timeout : UINT64_MAX;
 		request->timer = (struct timer){ 0 };
 		arm_timer(request);
@@ -192,7 +192,7 @@ void rpc_request_to(enum rpc_transport transport, const struct in6_addr *local,
 		fail_later(request, -ENOTCONN);
 		return;
 	}
-	link->public.peer = *remote;
+	link->rpc.peer = *remote;
 	request->owns_connection = true;
 	submit(link, request);
 }
@@ -202,7 +202,7 @@ static void finish_tcp_dial(struct task *task)
 	struct rpc_dial *dial = container_of(task, struct rpc_dial, task);
 	struct link *link = tcp_link_create(dial->fd, NULL);
 
-	dial->done(dial, link ? &link->public : NULL, link ? NULL : "no memory, or stopping");
+	dial->done(dial, link ? &link->rpc : NULL, link ? NULL : "no memory, or stopping");
 }
 
 int rpc_dial(enum rpc_transport transport, const struct endpoint *remote, struct core *core,

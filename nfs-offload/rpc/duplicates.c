@@ -71,26 +71,26 @@ void duplicates_destroy(void)
  */
 static bool make_key(const struct call *call, struct key *key)
 {
-	const struct rpc_call *public = &call->public;
-	const struct rpc_program *program = public->program;
-	struct xdr_in rest = public->args;
+	const struct rpc_call *rpc = &call->rpc;
+	const struct rpc_program *program = rpc->program;
+	struct xdr_in rest = rpc->args;
 	size_t length = xdr_left(&rest);
 	bool has_payload = call->payload_waits;
 
-	if (!has_payload && program->find_payload &&
-	    program->find_payload(public->procedure, &rest) && !rest.failed) {
+	if (!has_payload && program->find_payload && program->find_payload(rpc->procedure, &rest) &&
+	    !rest.failed) {
 		has_payload = true;
 		length -= xdr_left(&rest);
 	}
 	*key = (struct key){
-		.client = call->link->public.peer.ip,
-		.xid = public->xid,
+		.client = call->link->rpc.peer.ip,
+		.xid = rpc->xid,
 		.program = program->number,
 		.version = program->version,
-		.procedure = public->procedure,
-		.uid = public->credentials.uid,
-		.checksum = crc32_iscsi((uint8_t *)public->args.next,
-					(int)MIN(length, CHECKSUM_BYTES), (uint32_t)length),
+		.procedure = rpc->procedure,
+		.uid = rpc->credentials.uid,
+		.checksum = crc32_iscsi((uint8_t *)rpc->args.next, (int)MIN(length, CHECKSUM_BYTES),
+					(uint32_t)length),
 	};
 	return has_payload;
 }
@@ -155,7 +155,7 @@ enum duplicate duplicates_check(struct call *call)
 		if (call->cached)
 			outcome = DUPLICATE_NONE;
 	} else if (ring->slots[earlier - ring->replies].state == SLOT_ANSWERED) {
-		rpc_restore(&call->public, earlier->saved);
+		rpc_restore(&call->rpc, earlier->saved);
 		outcome = DUPLICATE_ANSWERED;
 	}
 	rte_spinlock_unlock(&ring->lock);
@@ -169,7 +169,7 @@ void duplicates_finish(struct call *call, bool keep)
 	unsigned int number = (unsigned int)(reply - ring->replies);
 
 	/* Nobody else looks at the results of a running call. */
-	keep = keep && rpc_save(&call->public, reply->saved, sizeof(reply->saved));
+	keep = keep && rpc_save(&call->rpc, reply->saved, sizeof(reply->saved));
 	rte_spinlock_lock(&ring->lock);
 	if (keep)
 		ring->slots[number].state = SLOT_ANSWERED;

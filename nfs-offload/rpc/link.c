@@ -23,9 +23,9 @@ void *link_create(size_t size, const struct transport *transport,
 
 	if (!link)
 		return NULL;
-	link->public.transport = transport->kind;
-	link->public.core = core_self();
-	link->public.id = ++last_id;
+	link->rpc.transport = transport->kind;
+	link->rpc.core = core_self();
+	link->rpc.id = ++last_id;
 	link->transport = transport;
 	link->programs = programs ? programs : no_programs;
 	link->home = home;
@@ -47,8 +47,8 @@ void link_close(struct link *link, const char *reason)
 	link->closing = true;
 	if (reason) {
 		count(&rpc_connections_dropped);
-		log_event("dropped %s peer %s: %s", rpc_transport_name(link->public.transport),
-			  endpoint_text(&link->public.peer).text, reason);
+		log_event("dropped %s peer %s: %s", rpc_transport_name(link->rpc.transport),
+			  endpoint_text(&link->rpc.peer).text, reason);
 	}
 	link->transport->close(link);
 }
@@ -72,18 +72,18 @@ static void finish(struct task *task)
 {
 	struct link *link = container_of(task, struct link, finish);
 
-	if (link->public.closed)
-		link->public.closed(&link->public);
+	if (link->rpc.closed)
+		link->rpc.closed(&link->rpc);
 	budget_leave(link);
 	LIST_REMOVE(link, sibling);
 	report_if_drained(link->home);
-	rpc_connection_put(&link->public);
+	rpc_connection_put(&link->rpc);
 }
 
 /* In a task, so that a program is never told from inside its own `rpc_reply`. */
 void link_finish(struct link *link)
 {
-	core_post(link->public.core, &link->finish, finish);
+	core_post(link->rpc.core, &link->finish, finish);
 }
 
 void links_stop(void)
@@ -103,8 +103,8 @@ void rpc_visit_connections(void (*visit)(const struct rpc_connection *connection
 	const struct link *link;
 
 	LIST_FOREACH(link, &rpc_core_self()->links, sibling)
-		if (*link->programs && !link->closing && link->public.transport != RPC_UDP)
-			visit(&link->public, context);
+		if (*link->programs && !link->closing && link->rpc.transport != RPC_UDP)
+			visit(&link->rpc, context);
 }
 
 void rpc_connection_get(struct rpc_connection *connection)
@@ -125,7 +125,7 @@ static void drop(struct task *task)
 	struct link *link = container_of(task, struct link, drop);
 
 	link_close(link, NULL);
-	rpc_connection_put(&link->public);
+	rpc_connection_put(&link->rpc);
 }
 
 void rpc_connection_drop(struct rpc_connection *connection)

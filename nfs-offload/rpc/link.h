@@ -27,7 +27,7 @@ struct transport {
 
 /* First in its transport's struct, which is one allocation. */
 struct link {
-	struct rpc_connection public;
+	struct rpc_connection rpc;
 	const struct transport *transport;
 	const struct rpc_program *const *programs;
 	struct rpc_core *home;
@@ -81,7 +81,7 @@ static inline struct rpc_core *rpc_core_self(void)
 
 static inline struct link *link_of(struct rpc_connection *connection)
 {
-	return container_of(connection, struct link, public);
+	return container_of(connection, struct link, rpc);
 }
 
 /* A zeroed struct of `size` that starts with a link of this core. NULL when stopping or out of

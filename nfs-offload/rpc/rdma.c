@@ -234,8 +234,8 @@ static struct link *open_link(struct connection *connection,
 
 	if (!rdma)
 		return NULL;
-	rdma->link.public.local = connection->local;
-	rdma->link.public.peer = connection->remote;
+	rdma->link.rpc.local = connection->local;
+	rdma->link.rpc.peer = connection->remote;
 	STAILQ_INIT(&rdma->waiting);
 	rdma->connection = connection;
 	rdma->qp = connection->qp;
@@ -303,7 +303,7 @@ static bool connected(struct connection *connection, struct cm_offer *answer)
 		link = open_link(connection, NULL);
 	if (!link)
 		remove_regions(dial, added);
-	dial->done(dial, link ? &link->public : NULL, link ? NULL : "no memory, or stopping");
+	dial->done(dial, link ? &link->rpc : NULL, link ? NULL : "no memory, or stopping");
 	return link != NULL;
 }
 

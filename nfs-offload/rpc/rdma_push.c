@@ -70,7 +70,7 @@ void rdma_reply(struct call *call)
 	enum ibv_wr_opcode opcode = IBV_WR_SEND;
 	bool is_long = header->has_reply && call_outgoing_length(call) > inline_room(call);
 
-	if (unlikely(call->public.results.failed)) {
+	if (unlikely(call->rpc.results.failed)) {
 		send_error(call, ERR_CHUNK);
 		return;
 	}

@@ -18,7 +18,7 @@ struct saved {
 };
 static_assert(sizeof(struct saved) <= RPC_SAVED_OVERHEAD, "the overhead that rpc.h promises");
 
-/* The most that `public.results` may hold, given the items so far. */
+/* The most that `rpc.results` may hold, given the items so far. */
 static size_t byte_limit(const struct call *call)
 {
 	return (size_t)MIN((int64_t)call->results_limit - call->results_excess, RPC_RESULTS_MAX);
@@ -26,14 +26,14 @@ static size_t byte_limit(const struct call *call)
 
 static void set_end(struct call *call)
 {
-	struct xdr_out *out = &call->public.results;
+	struct xdr_out *out = &call->rpc.results;
 
 	out->end = out->start + MIN(byte_limit(call), call->results_size);
 }
 
 static bool grow(struct xdr_out *out, size_t length)
 {
-	struct call *call = container_of(out, struct call, public.results);
+	struct call *call = container_of(out, struct call, rpc.results);
 	size_t used = xdr_position(out), limit = byte_limit(call);
 	size_t size = MIN(MAX(used + length, (size_t)call->results_size * 8), RPC_RESULTS_MAX);
 	uint8_t *buffer = used + length <= limit ? malloc(HEADROOM + size) : NULL;
@@ -53,9 +53,9 @@ static bool grow(struct xdr_out *out, size_t length)
 void results_begin(struct call *call)
 {
 	call->results_size = INLINE_MAX;
-	call->public.results =
+	call->rpc.results =
 		xdr_out_of(call->reply + HEADROOM, MIN(call->results_limit, INLINE_MAX));
-	call->public.results.grow = grow;
+	call->rpc.results.grow = grow;
 }
 
 static void release_pages(struct call *call, unsigned int kept)
@@ -81,7 +81,7 @@ uint32_t rpc_results_room(const struct rpc_call *call)
 static uint32_t message_room(const struct call *call)
 {
 	return call->results_limit - (uint32_t)call->results_excess -
-	       (uint32_t)xdr_position(&call->public.results);
+	       (uint32_t)xdr_position(&call->rpc.results);
 }
 
 /* RFC 8267, 6.4.1: an empty Write chunk asks for its result inline. */
@@ -131,14 +131,14 @@ static inline struct item *add_item(struct call *call, struct buffer data, bool 
 	const struct chunk *chunk = eligible ? next_write_chunk(call) : NULL;
 	struct item *item = &call->items[call->item_count];
 
-	if (call->public.results.failed || data.length > RPC_MESSAGE_MAX ||
+	if (call->rpc.results.failed || data.length > RPC_MESSAGE_MAX ||
 	    (chunk ? data.length > chunk->length : xdr_padded(data.length) > message_room(call))) {
-		call->public.results.failed = true;
+		call->rpc.results.failed = true;
 		return NULL;
 	}
 	*item = (struct item){
 		.data = data,
-		.position = (uint32_t)xdr_position(&call->public.results),
+		.position = (uint32_t)xdr_position(&call->rpc.results),
 		.pages_before = call->page_count,
 		.chunks_before = call->chunks_used,
 		.in_results = in_results,
@@ -177,7 +177,7 @@ static void put_copy(struct call *call, struct buffer data, bool eligible)
 
 	if (eligible && items_before < ITEMS_MAX && !add_item(call, data, true, true))
 		return;
-	bytes = xdr_reserve(&call->public.results, data.length);
+	bytes = xdr_reserve(&call->rpc.results, data.length);
 	if (bytes)
 		buffer_copy_out(data, bytes);
 	else
@@ -190,7 +190,7 @@ static inline void put_opaque(struct call *call, const struct buffer *data, bool
 	struct item *item = NULL;
 	uint32_t offset = data->offset % PAGE_BYTES, page_count;
 
-	xdr_put_u32(&call->public.results, data->length);
+	xdr_put_u32(&call->rpc.results, data->length);
 	if (data->kind != BUFFER_PAGES || !data->length) {
 		put_copy(call, *data, eligible);
 		return;
@@ -250,8 +250,7 @@ uint32_t rpc_results_length(const struct rpc_call *call)
 struct buffer item_data(const struct call *call, const struct item *item)
 {
 	if (item->in_results)
-		return buffer_of_bytes(call->public.results.start + item->position,
-				       item->data.length);
+		return buffer_of_bytes(call->rpc.results.start + item->position, item->data.length);
 	return item->data;
 }
 
@@ -264,7 +263,7 @@ static void add_piece(struct call *call, struct buffer piece)
 struct buffer results_gather(struct call *call, uint8_t *start)
 {
 	static uint8_t zeros[XDR_UNIT];
-	const struct xdr_out *out = &call->public.results;
+	const struct xdr_out *out = &call->rpc.results;
 	uint32_t length = (uint32_t)(out->next - start + call->results_excess);
 	uint8_t *from = start;
 

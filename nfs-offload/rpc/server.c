@@ -8,7 +8,7 @@
 #include "nfs-offload/rpc/transports.h"
 
 struct listener {
-	struct rpc_listener public;
+	struct rpc_listener rpc;
 	/* One of the two. */
 	struct connection_listener *rdma;
 	struct socket_set *sockets;
@@ -39,24 +39,24 @@ struct rpc_listener *rpc_listen(enum rpc_transport transport, const struct endpo
 		error_set("no memory for a listener");
 		return NULL;
 	}
-	listener->public = (struct rpc_listener){ transport, *local, programs, NULL };
+	listener->rpc = (struct rpc_listener){ transport, *local, programs, NULL };
 	if (transport == RPC_RDMA)
 		listener->rdma = connection_listen(local, &rdma_server_ops, (void *)programs);
 	else
-		listener->sockets = socket_set_open(&listener->public);
+		listener->sockets = socket_set_open(&listener->rpc);
 	if (!listener->rdma && !listener->sockets) {
 		free(listener);
 		return NULL;
 	}
 	while (*last)
 		last = &(*last)->next;
-	*last = &listener->public;
+	*last = &listener->rpc;
 	return *last;
 }
 
 void rpc_unlisten(struct rpc_listener *listener)
 {
-	struct listener *self = container_of(listener, struct listener, public);
+	struct listener *self = container_of(listener, struct listener, rpc);
 	struct rpc_listener **place = &listeners;
 
 	while (*place != listener)

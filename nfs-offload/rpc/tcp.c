@@ -96,7 +96,7 @@ static void schedule(struct tcp_link *tcp)
 	if (tcp->scheduled || tcp->active)
 		return;
 	tcp->scheduled = true;
-	core_post(tcp->link.public.core, &tcp->task, run);
+	core_post(tcp->link.rpc.core, &tcp->task, run);
 }
 
 static uint32_t buffered(const struct tcp_link *tcp)
@@ -562,7 +562,7 @@ struct link *tcp_link_create(int fd, const struct rpc_program *const *programs)
 	tcp_link_count++;
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
-	socket_name(fd, &tcp->link.public);
+	socket_name(fd, &tcp->link.rpc);
 	tcp->watch = (struct watch){ .fd = fd, .ready = ready };
 	STAILQ_INIT(&tcp->output);
 	if (programs && !budget_join(&tcp->link, MIN(tcp_links_max() / 2, HOST_LINKS_MAX)))

@@ -51,7 +51,7 @@ static void tear_down(struct task *task)
 
 static void udp_close(struct link *link)
 {
-	core_post(link->public.core, &udp_of(link)->task, tear_down);
+	core_post(link->rpc.core, &udp_of(link)->task, tear_down);
 }
 
 /* A datagram that cannot be sent is as good as lost, and will be asked for again. */
@@ -61,7 +61,7 @@ static void transmit(struct call *call)
 	struct sockaddr_storage peer;
 	struct msghdr message = {
 		.msg_name = &peer,
-		.msg_namelen = endpoint_to_sockaddr(&call->link->public.peer, &peer),
+		.msg_namelen = endpoint_to_sockaddr(&call->link->rpc.peer, &peer),
 		.msg_iov = vectors,
 		.msg_iovlen = buffer_vectors(results_gather(call, call_outgoing(call)), vectors,
 					     VECTORS_MAX),
@@ -130,7 +130,7 @@ struct link *udp_link_create(int fd)
 
 	if (!udp)
 		return NULL;
-	socket_name(fd, &udp->link.public);
+	socket_name(fd, &udp->link.rpc);
 	udp->watch.ready = ready;
 	if (core_watch(&udp->watch, EPOLLIN))
 		link_close(&udp->link, "its socket cannot be watched");
@@ -163,8 +163,8 @@ bool udp_serve_one(int fd, const struct endpoint *local, const struct rpc_progra
 			link_close(&udp->link, NULL);
 		return true;
 	}
-	udp->link.public.local = *local;
-	endpoint_from_sockaddr(&udp->link.public.peer, (struct sockaddr *)&peer);
+	udp->link.rpc.local = *local;
+	endpoint_from_sockaddr(&udp->link.rpc.peer, (struct sockaddr *)&peer);
 	udp->link.unanswered++;
 	memcpy(call->message, message, (size_t)length);
 	call->message_length = (uint32_t)length;

@@ -123,8 +123,8 @@ int server_connect_stream(uint16_t port)
 
 	struct link *link = tcp_link_create(ends[0], listener->programs);
 
-	link->public.local = (struct endpoint){ network_address(0, false), port };
-	link->public.peer = (struct endpoint){ network_address(1, false), IPPORT_RESERVED - 1 };
+	link->rpc.local = (struct endpoint){ network_address(0, false), port };
+	link->rpc.peer = (struct endpoint){ network_address(1, false), IPPORT_RESERVED - 1 };
 	network_enter(control_core());
 	return ends[1];
 }

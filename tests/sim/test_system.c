@@ -347,8 +347,8 @@ static bool server_has(const struct rpc_connection *connection)
 
 	for (unsigned int core = 0; core < CORES_MAX; core++)
 		LIST_FOREACH(link, &rpc_cores[core].links, sibling)
-			if (!link->closing && link->public.peer.port == connection->local.port &&
-			    ip_equal(&link->public.peer.ip, &connection->local.ip))
+			if (!link->closing && link->rpc.peer.port == connection->local.port &&
+			    ip_equal(&link->rpc.peer.ip, &connection->local.ip))
 				return true;
 	return false;
 }

@@ -38,23 +38,37 @@ static inline bool decode_segment(struct chunk_header *header, struct chunk *chu
 	return true;
 }
 
-/* Neighbouring segments with one position make a chunk. */
+/*
+ * The segments with one position make a chunk. RFC 8166, 4.3.1 sets no order among positions, so
+ * each pass over the list takes one position and finds the next higher.
+ */
 static inline bool decode_read_list(struct chunk_header *header, struct xdr_in *in)
 {
-	struct chunk *chunk = NULL;
+	const struct xdr_in list = *in;
 
-	while (xdr_bool(in)) {
-		uint32_t position = xdr_u32(in);
+	for (uint32_t wanted = 0, next; wanted != UINT32_MAX; wanted = next) {
+		struct chunk chunk;
 
-		if (!chunk || position != chunk->position) {
-			if (header->read_count == CHUNKS_MAX || position % XDR_UNIT ||
-			    (chunk && position < chunk->position))
+		*in = list;
+		next = UINT32_MAX;
+		begin_chunk(header, &chunk, wanted);
+		while (xdr_bool(in)) {
+			uint32_t position = xdr_u32(in);
+
+			if (position % XDR_UNIT)
 				return false;
-			chunk = &header->reads[header->read_count++];
-			begin_chunk(header, chunk, position);
+			if (position > wanted)
+				next = MIN(next, position);
+			if (position != wanted)
+				xdr_take(in, SEGMENT_BYTES);
+			else if (!decode_segment(header, &chunk, in))
+				return false;
 		}
-		if (!decode_segment(header, chunk, in))
+		if (!chunk.segment_count)
+			continue;
+		if (header->read_count == CHUNKS_MAX)
 			return false;
+		header->reads[header->read_count++] = chunk;
 	}
 	return true;
 }

@@ -184,6 +184,14 @@ static void put_copy(struct call *call, struct buffer data, bool eligible)
 		drop_items(call, items_before);
 }
 
+/* RFC 8267, 6.4.1: a Write chunk must get its result, so an item is kept free for each. */
+static inline bool has_free_item(const struct call *call, bool eligible)
+{
+	unsigned int kept = eligible ? 0 : call->chunks.write_count - call->chunks_used;
+
+	return call->item_count + kept < ITEMS_MAX;
+}
+
 static inline void put_opaque(struct call *call, const struct buffer *data, bool eligible)
 {
 	struct page *const *pages;
@@ -198,7 +206,7 @@ static inline void put_opaque(struct call *call, const struct buffer *data, bool
 	pages = data->pages + data->offset / PAGE_BYTES;
 	page_count = (uint32_t)howmany((uint64_t)offset + data->length, PAGE_BYTES);
 	counter_add(&rpc_read_bytes, data->length);
-	if (likely(call->item_count < ITEMS_MAX &&
+	if (likely(has_free_item(call, eligible) &&
 		   call->page_count + page_count <= ITEM_PAGES_MAX)) {
 		item = add_item(
 			call, buffer_of_pages(&call->pages[call->page_count], offset, data->length),

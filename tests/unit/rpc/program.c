@@ -66,7 +66,7 @@ static void store(struct rpc_call *call)
 		rpc_refuse(call, RPC_GARBAGE_ARGS);
 }
 
-static void put_sample(struct rpc_call *call, uint32_t length)
+static void put_sample(struct rpc_call *call, uint32_t length, bool eligible)
 {
 	struct buffer data = buffer_of_bytes(sample, length);
 
@@ -74,13 +74,17 @@ static void put_sample(struct rpc_call *call, uint32_t length)
 		data = take_pages(call, length)->data;
 		buffer_fill(data, sample);
 	}
-	rpc_put_data(call, &data);
+	if (eligible)
+		rpc_put_data(call, &data);
+	else
+		rpc_put_pages(call, &data);
 }
 
 static void fetch(struct rpc_call *call)
 {
 	for (uint32_t left = xdr_u32(&call->args); left; left--)
-		put_sample(call, xdr_u32(&call->args));
+		put_sample(call, xdr_u32(&call->args),
+			   call->procedure != PROC_FETCH_MIXED || left == 1);
 	xdr_put_u32(&call->results, TRAILER);
 	rpc_save(call, saved, sizeof(saved));
 }
@@ -100,7 +104,7 @@ static void report_room(struct rpc_call *call)
 {
 	uint32_t results_room, data_room;
 
-	put_sample(call, 501);
+	put_sample(call, 501, true);
 	assert_int_equal(rpc_results_length(call), XDR_UNIT + 504);
 	rpc_rewind(call, 0);
 	results_room = rpc_results_room(call);
@@ -125,6 +129,7 @@ static void execute(struct rpc_call *call)
 		return;
 	case PROC_FETCH:
 	case PROC_FETCH_BYTES:
+	case PROC_FETCH_MIXED:
 		fetch(call);
 		break;
 	case PROC_FETCH_AGAIN:

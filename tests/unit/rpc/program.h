@@ -37,6 +37,8 @@ enum procedure {
 	PROC_IDENTIFY,
 	/* Returns `rpc_results_room` and `rpc_data_room`, after putting data and taking it back. */
 	PROC_ROOM,
+	/* As PROC_FETCH, but only the last result may use a Write chunk. */
+	PROC_FETCH_MIXED,
 	PROC_END,
 };
 

@@ -179,6 +179,27 @@ static void results_take_write_chunks_in_turn(void **state)
 	expect_trailer(&answer.body);
 }
 
+/* As a READ does that follows several READ_PLUS. */
+static void a_late_result_still_takes_its_write_chunk(void **state)
+{
+	enum { RESULTS = 6, LENGTH = 101 };
+	struct peer *peer = peer_connect(4096, false);
+	struct xdr_out *body = new_body();
+	struct answer answer;
+
+	(void)state;
+	put_call(body, ++xid, PROC_FETCH_MIXED);
+	xdr_put_u32(body, RESULTS);
+	for (unsigned int i = 0; i < RESULTS; i++)
+		xdr_put_u32(body, LENGTH);
+	answer = peer_call(peer, xid, (struct lists){ .writes = { SPAN(SINK, 8192) } });
+	expect_written(peer, SINK, LENGTH);
+	for (unsigned int i = 0; i < RESULTS - 1; i++)
+		expect_sample(&answer.body, LENGTH);
+	assert_int_equal(xdr_u32(&answer.body), LENGTH);
+	expect_trailer(&answer.body);
+}
+
 static void position_zero_chunk_holds_the_whole_call(void **state)
 {
 	struct peer *peer = peer_connect(4096, false);
@@ -208,6 +229,21 @@ static void position_zero_chunk_may_come_with_a_payload_chunk(void **state)
 					     at_position(SPAN(SOURCE, 9001), position) } });
 	expect_stored(9001);
 	assert_int_equal(counted("rpc_write_bytes_inline"), 0);
+}
+
+static void read_segments_may_come_in_any_order_of_positions(void **state)
+{
+	struct peer *peer = peer_connect(4096, false);
+	size_t position = store_by_chunk(peer, 9001);
+
+	(void)state;
+	memcpy(peer->memory + SECOND_SOURCE, new_body()->start, position + XDR_UNIT);
+	peer_call(peer, xid,
+		  (struct lists){ TYPE_NOMSG,
+				  .reads = { at_position(SPAN(SOURCE, 5000), position),
+					     SPAN(SECOND_SOURCE, (uint32_t)position + XDR_UNIT),
+					     at_position(SPAN(SOURCE + 5000, 4001), position) } });
+	expect_stored(9001);
 }
 
 /* As a symlink's target does. Here both the label and the payload have a chunk. */
@@ -411,8 +447,10 @@ int main(void)
 		WORLD_TEST(data_goes_inline_or_in_the_reply_chunk),
 		WORLD_TEST(every_mix_of_the_lists_works_unused),
 		WORLD_TEST(results_take_write_chunks_in_turn),
+		WORLD_TEST(a_late_result_still_takes_its_write_chunk),
 		WORLD_TEST(position_zero_chunk_holds_the_whole_call),
 		WORLD_TEST(position_zero_chunk_may_come_with_a_payload_chunk),
+		WORLD_TEST(read_segments_may_come_in_any_order_of_positions),
 		WORLD_TEST(other_chunked_opaques_are_put_back),
 		WORLD_TEST(calls_wait_for_their_connections_budget),
 		WORLD_TEST(a_lone_key_is_invalidated),

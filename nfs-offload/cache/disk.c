@@ -44,14 +44,19 @@ static void ring_give(struct ring *ring)
 	pthread_mutex_unlock(&rings_lock);
 }
 
+static void ring_destroy(struct ring *ring)
+{
+	io_uring_queue_exit(&ring->uring);
+	free(ring);
+}
+
 void disk_trim(void)
 {
 	struct ring *ring;
 
 	while ((ring = SLIST_FIRST(&idle_rings))) {
 		SLIST_REMOVE_HEAD(&idle_rings, link);
-		io_uring_queue_exit(&ring->uring);
-		free(ring);
+		ring_destroy(ring);
 	}
 }
 
@@ -71,13 +76,28 @@ static void write_one(int fd, struct disk_transfer *transfer)
 	transfer->result = moved < 0 ? -errno : moved;
 }
 
-/* The kernel holds the pages until each write completes, so there is no giving up early. */
-static void write_queued(struct io_uring *uring, int fd, struct disk_transfer *transfers,
-			 size_t count)
+/* Returns how many writes have completed since the last time. */
+static size_t reap(struct io_uring *uring)
 {
-	for (size_t queued = 0, finished = 0; finished < count;) {
-		struct io_uring_cqe *completion;
+	struct io_uring_cqe *completion;
+	size_t count = 0;
 
+	for (; io_uring_peek_cqe(uring, &completion) == 0; count++) {
+		struct disk_transfer *transfer = io_uring_cqe_get_data(completion);
+
+		transfer->result = completion->res;
+		io_uring_cqe_seen(uring, completion);
+	}
+	return count;
+}
+
+/* Returns how many of the first transfers have a result: all, unless the ring has failed. */
+static size_t write_queued(struct io_uring *uring, int fd, struct disk_transfer *transfers,
+			   size_t count)
+{
+	size_t queued = 0, finished = 0;
+
+	for (; finished < count; finished += reap(uring)) {
 		for (; queued < count && queued - finished < QUEUE_DEPTH; queued++) {
 			struct io_uring_sqe *entry = io_uring_get_sqe(uring);
 			struct disk_transfer *transfer = &transfers[queued];
@@ -90,29 +110,28 @@ static void write_queued(struct io_uring *uring, int fd, struct disk_transfer *t
 
 		if (status < 0 && status != -EINTR) {
 			log_event("io_uring is refusing writes: %s", strerror(-status));
-			usleep(1000);
-		}
-		for (; io_uring_peek_cqe(uring, &completion) == 0; finished++) {
-			struct disk_transfer *transfer = io_uring_cqe_get_data(completion);
-
-			transfer->result = completion->res;
-			io_uring_cqe_seen(uring, completion);
+			break;
 		}
 	}
+	/* The kernel holds the pages of each write that it took, until that completes. */
+	for (; finished < queued - io_uring_sq_ready(uring); finished += reap(uring))
+		usleep(1000);
+	return finished;
 }
 
 static void real_write(int fd, struct disk_transfer *transfers, size_t count)
 {
 	/* Containers often forbid io_uring. */
 	struct ring *ring = count > 1 ? ring_take() : NULL;
+	size_t done = ring ? write_queued(&ring->uring, fd, transfers, count) : 0;
 
-	if (ring) {
-		write_queued(&ring->uring, fd, transfers, count);
+	/* A ring that failed still has entries, which its next user would submit. */
+	if (ring && done < count)
+		ring_destroy(ring);
+	else if (ring)
 		ring_give(ring);
-		return;
-	}
-	for (size_t i = 0; i < count; i++)
-		write_one(fd, &transfers[i]);
+	for (; done < count; done++)
+		write_one(fd, &transfers[done]);
 }
 
 static int real_sync(int fd)

@@ -1,5 +1,10 @@
 /* Disks that fail, fill up and lose power. */
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "nfs-offload/cache/disk.h"
@@ -153,6 +158,56 @@ static void a_write_that_io_uring_gives_up_on_is_made_the_other_way(void **state
 		assert_ok(write_bytes(&file, i * PAGE_BYTES, page, PAGE_BYTES, FS_FILE_SYNC));
 		assert_int_equal(faulty.synced_length, (i + 1) * PAGE_BYTES);
 	}
+}
+
+enum { RING_WRITES = 300, FULL_RING = 128 };
+
+/* Returns how many writes succeeded. The filter ends with the thread. */
+static void *write_through_a_failing_ring(void *bytes)
+{
+	/* Only a full queue is taken, so the ring fails with writes in flight. */
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_enter, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, FULL_RING, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENXIO),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct disk_transfer transfers[RING_WRITES];
+	struct iovec pieces[RING_WRITES];
+	uintptr_t written = 0;
+
+	if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+		  &(struct sock_fprog){ RTE_DIM(rules), rules }))
+		return NULL;
+	int fd = creat("data/f", 0600);
+
+	for (size_t i = 0; i < RING_WRITES; i++) {
+		pieces[i] = (struct iovec){ (uint8_t *)bytes + i, 1 };
+		transfers[i] = (struct disk_transfer){ i, &pieces[i], 1, -EIO };
+	}
+	real_disk.write(fd, transfers, RING_WRITES);
+	close(fd);
+	for (size_t i = 0; i < RING_WRITES; i++)
+		written += transfers[i].result == 1;
+	return (void *)written;
+}
+
+static void writes_finish_when_the_ring_itself_fails(void **state __rte_unused)
+{
+	uint8_t bytes[RING_WRITES], stored[RING_WRITES];
+	struct timespec deadline = { .tv_sec = time(NULL) + 30 };
+	pthread_t thread;
+	void *written;
+
+	for (size_t i = 0; i < RING_WRITES; i++)
+		bytes[i] = 1 + i % 251;
+	assert_int_equal(pthread_create(&thread, NULL, write_through_a_failing_ring, bytes), 0);
+	assert_int_equal(pthread_timedjoin_np(thread, &written, &deadline), 0);
+	assert_int_equal((uintptr_t)written, RING_WRITES);
+	assert_int_equal(read_local("data/f", stored, sizeof(stored)), RING_WRITES);
+	assert_memory_equal(stored, bytes, RING_WRITES);
 }
 
 static void a_failed_read_is_reported_and_not_cached(void **state __rte_unused)
@@ -343,6 +398,7 @@ int test_failures(void)
 		ON_DISK(a_failed_write_back_reaches_the_client),
 		ON_DISK(a_failed_sync_is_reported_and_changes_the_verifier),
 		ON_DISK(a_write_that_io_uring_gives_up_on_is_made_the_other_way),
+		ON_DISK(writes_finish_when_the_ring_itself_fails),
 		ON_DISK(a_failed_read_is_reported_and_not_cached),
 		ON_DISK(a_create_that_must_be_tried_again_leaves_nothing),
 		ON_DISK(a_stop_flushes_or_says_that_it_could_not),

@@ -200,6 +200,16 @@ bool export_visible_to(const struct export_folder *folder, const struct in6_addr
 	return match_folder(folder, ip, false, &options) != NO_MATCH;
 }
 
+bool exports_may_admit(const struct in6_addr *ip)
+{
+	const struct export_table *table = exports_current();
+
+	for (size_t i = 0; i < table->count; i++)
+		if (export_visible_to(&table->folders[i], ip))
+			return true;
+	return false;
+}
+
 int admit_quietly(const struct export_folder *folder, const struct fs_call *call, bool may_block,
 		  const struct export_options **options)
 {

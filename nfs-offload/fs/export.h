@@ -91,6 +91,8 @@ const struct export_table *exports_current(void);
  * asks the DNS, and says yes where it would have to: the operations have the last word.
  */
 bool export_visible_to(const struct export_folder *folder, const struct in6_addr *ip);
+/* Whether any export in force is visible to `ip`. */
+bool exports_may_admit(const struct in6_addr *ip);
 
 /* Control core: the ports' subnets, for bare folders. Call it whenever they change. */
 void exports_set_neighbours(const struct cidr *subnets, size_t count);

@@ -39,6 +39,11 @@ void rpc_fit_cache(uint64_t cache_bytes)
 	link_budget = MIN(host_budget / 2, LINK_BUDGET_MAX);
 }
 
+static size_t budget_for(struct link *link)
+{
+	return link_is_stranger(link) ? MIN(host_budget, STRANGER_BUDGET) : host_budget;
+}
+
 /* With the table's lock. NULL when memory is out. */
 static struct host *find_or_add(const struct in6_addr *ip)
 {
@@ -60,6 +65,8 @@ static struct host *find_or_add(const struct in6_addr *ip)
 
 bool budget_join(struct link *link, unsigned int limit)
 {
+	if (link_is_stranger(link))
+		limit = MIN(limit, STRANGER_LINKS_MAX);
 	pthread_mutex_lock(&hosts.lock);
 	struct host *host = find_or_add(&link->rpc.peer.ip);
 
@@ -79,7 +86,7 @@ bool budget_join(struct link *link, unsigned int limit)
 
 static bool has_room(const struct host *host, size_t bytes)
 {
-	return !host->granted || host->granted + bytes <= host_budget;
+	return !host->granted || host->granted + bytes <= host->budget;
 }
 
 static void take_gift(struct task *task);
@@ -98,8 +105,17 @@ static void hand_on(struct host *host)
 		core_post(link->rpc.core, &link->giving, take_gift);
 	}
 	atomic_store_explicit(&host->has_askers, link != NULL, memory_order_relaxed);
-	atomic_store_explicit(&host->overdrawn, host->granted / 2 > host_budget,
+	atomic_store_explicit(&host->overdrawn, host->granted / 2 > host->budget,
 			      memory_order_relaxed);
+}
+
+/* A reload of the exports may have changed the host's budget. */
+static void lock_host(struct link *link)
+{
+	size_t budget = budget_for(link);
+
+	rte_spinlock_lock(&link->host->lock);
+	link->host->budget = budget;
 }
 
 /* With the host's lock. */
@@ -111,7 +127,7 @@ static void set_grant(struct link *link, size_t granted)
 
 static void grant_what_is_spent(struct link *link)
 {
-	rte_spinlock_lock(&link->host->lock);
+	lock_host(link);
 	set_grant(link, link->spent);
 	hand_on(link->host);
 	rte_spinlock_unlock(&link->host->lock);
@@ -123,7 +139,7 @@ bool budget_ask_host(struct link *link, uint32_t cost)
 
 	if (link->asking)
 		return false;
-	rte_spinlock_lock(&host->lock);
+	lock_host(link);
 	set_grant(link, link->spent);
 	if (TAILQ_EMPTY(&host->askers) && has_room(host, cost)) {
 		set_grant(link, link->spent * (has_room(host, cost + link->spent) ? 2 : 1) + cost);

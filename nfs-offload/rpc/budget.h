@@ -11,9 +11,12 @@
 
 enum {
 	HOST_LINKS_MAX = 4096,
-	/* RDMA calls that have arrived and wait for the budget: 128 connections with every credit.
-	 */
+	/* RDMA calls that wait for the budget: 128 connections with every credit. */
 	HOST_WAITING_MAX = 16384,
+	/* Enough for a stranger to learn that it is refused. */
+	STRANGER_LINKS_MAX = 64,
+	STRANGER_WAITING_MAX = 2 * RPC_CREDITS,
+	STRANGER_BUDGET = 4 * RPC_PAYLOAD_MAX,
 	/* Every call's: each data item, however short, may pin the two pages at its edges. */
 	CALL_COST_MIN = 32 * 1024,
 	CALL_COST_MAX = 2 * RPC_MESSAGE_MAX,
@@ -21,10 +24,10 @@ enum {
 
 /* An address that has RDMA or TCP connections to us. */
 struct host {
-	/* Guards the next four, and each link's `wanted` and `gift`. */
+	/* Guards the next five, and each link's `wanted` and `gift`. */
 	rte_spinlock_t lock;
-	/* The sum of its links' grants. */
-	size_t granted;
+	/* The sum of its links' grants, and what that may reach. */
+	size_t granted, budget;
 	TAILQ_HEAD(, link) askers;
 	/* The second: it has twice its budget. */
 	atomic_bool has_askers, overdrawn;

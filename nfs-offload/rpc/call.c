@@ -287,7 +287,8 @@ static inline void serve(struct call *call, uint32_t args_end)
 
 	rpc->connection = &call->link->rpc;
 	rpc->args = xdr_in_of(call->message + call->args_position, args_end - call->args_position);
-	if (rpc->procedure < 8 * sizeof(cached) && (cached >> rpc->procedure & 1))
+	if (rpc->procedure < 8 * sizeof(cached) && (cached >> rpc->procedure & 1) &&
+	    !link_is_stranger(call->link))
 		serve_once(call);
 	else
 		rpc->program->serve(rpc);

@@ -4,7 +4,8 @@
  *
  * It is split into rings that forget their oldest reply first. The client's address picks a ring,
  * so a busy client displaces few others, and calls with a payload have rings of their own, so a
- * stream of WRITEs never displaces a RENAME. A restart empties it.
+ * stream of WRITEs never displaces a RENAME. A stranger's calls never get here. A restart empties
+ * it.
  */
 #include <stdlib.h>
 

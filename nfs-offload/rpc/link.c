@@ -13,6 +13,23 @@ COUNTER(rpc_connections_dropped,
 
 struct rpc_core rpc_cores[CORES_MAX];
 
+static bool (*admission)(const struct in6_addr *ip);
+
+void rpc_set_admission(bool (*admits)(const struct in6_addr *ip))
+{
+	admission = admits;
+}
+
+bool link_is_stranger(struct link *link)
+{
+	if (likely(core_now() < link->admitted_until))
+		return false;
+	if (admission && !admission(&link->rpc.peer.ip))
+		return true;
+	link->admitted_until = core_now() + SECOND;
+	return false;
+}
+
 void *link_create(size_t size, const struct transport *transport,
 		  const struct rpc_program *const *programs)
 {

@@ -42,6 +42,8 @@ struct link {
 	/* It waits for its own calls to end, and has posted `resume`; it waits for its host. */
 	bool blocked, resuming, asking;
 	bool closing, ended;
+	/* Until then its peer is known not to be a stranger. */
+	uint64_t admitted_until;
 
 	/* Requests that await a reply, oldest first, and those that await a credit. */
 	TAILQ_HEAD(requests, rpc_request) sent, queued;
@@ -88,6 +90,8 @@ static inline struct link *link_of(struct rpc_connection *connection)
  * memory. */
 void *link_create(size_t size, const struct transport *transport,
 		  const struct rpc_program *const *programs);
+/* See `rpc_set_admission`. A peer that loses its admission becomes one within a second. */
+bool link_is_stranger(struct link *link);
 /* Harmless if repeated. A `reason` is logged. */
 void link_close(struct link *link, const char *reason);
 /* For the transport, once it has given up every call and will not touch the link again. */

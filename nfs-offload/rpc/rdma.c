@@ -54,9 +54,10 @@ static inline void start(struct call *call, uint32_t cost)
 static void enqueue(struct call *call)
 {
 	struct link *link = call->link;
+	unsigned int limit = link_is_stranger(link) ? STRANGER_WAITING_MAX : HOST_WAITING_MAX;
 
 	STAILQ_INSERT_TAIL(&rdma_of(link)->waiting, call, queue);
-	if (++link->host->waiting_calls > HOST_WAITING_MAX)
+	if (++link->host->waiting_calls > limit)
 		link_close(link, "its address has too many calls waiting");
 }
 

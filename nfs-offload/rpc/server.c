@@ -96,6 +96,7 @@ int rpc_start(void)
 			.drained = core_drained,
 		};
 	budgets_start();
+	rpc_set_admission(NULL);
 	return duplicates_create();
 }
 

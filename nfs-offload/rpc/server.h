@@ -16,6 +16,12 @@ int rpc_start(void);
 /* Before the cores run: keeps what one address can pin to a quarter of a cache of this size. */
 void rpc_fit_cache(uint64_t cache_bytes);
 /*
+ * Before the cores run. An address that `admits` refuses is a stranger: its calls are still served,
+ * for their programs to refuse, but they can hold little and stay out of the duplicate request
+ * cache. `admits` runs on any core and must not block. Without one, nobody is a stranger.
+ */
+void rpc_set_admission(bool (*admits)(const struct in6_addr *ip));
+/*
  * While the cores run: removes the listeners, closes every connection, and calls `stopped` on the
  * control core once every call and request has ended.
  */

@@ -56,7 +56,9 @@ static void a_stranger_gets_no_pages_for_a_write(void **state __rte_unused)
 	assert_status(finish(fs_prepare_write(call, &forged, 0, 1, &page)), -ESTALE);
 	rig_restart("data " CLIENT "(rw,no_root_squash)");
 	assert_ok(write_text(&file, 0, "ours"));
+	assert_true(exports_may_admit(&call->client));
 	ip_parse("198.18.0.3", &call->client);
+	assert_false(exports_may_admit(&call->client));
 	assert_status(finish(fs_prepare_write(call, &file, 0, 1, &page)), -EACCES);
 }
 

@@ -1,6 +1,7 @@
 /* RDMA connections: credits, failures, retries and the backchannel. */
 #include <errno.h>
 
+#include "nfs-offload/rpc/budget.h"
 #include "nfs-offload/rpc/client.h"
 #include "tests/sim/network.h"
 #include "tests/unit/rpc/rdma_peer.h"
@@ -340,6 +341,65 @@ static void writes_displace_only_writes_from_the_cache(void **state)
 	}
 }
 
+static bool admit_nobody(const struct in6_addr *ip __rte_unused)
+{
+	return false;
+}
+
+/* One address plays both parts, so that they surely share a group. */
+static void a_stranger_displaces_nothing_from_the_cache(void **state)
+{
+	struct peer *peer = peer_connect(4096, false);
+
+	(void)state;
+	assert_int_equal(count_call(peer, 0, 0), 1);
+	rpc_set_admission(admit_nobody);
+	let_pass(SECOND);
+	for (uint32_t xid = 1; xid <= 2049; xid++)
+		count_call(peer, xid, 0);
+	rpc_set_admission(NULL);
+	assert_int_equal(count_call(peer, 0, 0), 1);
+}
+
+static void a_stranger_holds_few_calls_and_is_still_answered(void **state)
+{
+	enum { RUNNING = STRANGER_BUDGET / CALL_COST_MIN };
+	enum { KEPT = (RUNNING + STRANGER_WAITING_MAX) / RPC_CREDITS };
+	struct peer *peers[KEPT + 2];
+
+	(void)state;
+	rpc_set_admission(admit_nobody);
+	program.holding = true;
+	for (size_t i = 0; i < RTE_DIM(peers); i++) {
+		peers[i] = peer_connect(4096, false);
+		send_burst(peers[i], RPC_CREDITS);
+		assert_int_equal(peers[i]->connection != NULL, i < KEPT);
+	}
+	assert_int_equal(program.held_count, RUNNING);
+	program_release();
+	let_pass(SECOND);
+	for (size_t i = 0; i < KEPT; i++)
+		assert_int_equal(peers[i]->received, RPC_CREDITS);
+}
+
+static void forget_dial(struct rpc_dial *dial __rte_unused,
+			struct rpc_connection *connection __rte_unused,
+			const char *reason __rte_unused)
+{
+}
+
+static void a_stranger_gets_few_connections(void **state)
+{
+	static struct rpc_dial dial = { .done = forget_dial };
+
+	(void)state;
+	rpc_set_admission(admit_nobody);
+	for (unsigned int i = 0; i < STRANGER_LINKS_MAX + 3; i++)
+		assert_int_equal(rpc_dial(RPC_RDMA, &rdma_server, client_core(), &dial), 0);
+	let_pass(SECOND);
+	assert_int_equal(counted("rpc_host_refusals"), 3);
+}
+
 struct callback {
 	struct rpc_request request;
 	int error;
@@ -459,6 +519,9 @@ int main(void)
 		WORLD_TEST(a_retry_may_carry_its_payload_in_another_way),
 		WORLD_TEST(a_retry_waits_for_a_call_in_progress),
 		WORLD_TEST(writes_displace_only_writes_from_the_cache),
+		WORLD_TEST(a_stranger_displaces_nothing_from_the_cache),
+		WORLD_TEST(a_stranger_holds_few_calls_and_is_still_answered),
+		WORLD_TEST(a_stranger_gets_few_connections),
 		WORLD_TEST(the_backchannel_shares_the_connection),
 		WORLD_TEST(connections_count_their_messages_with_the_payloads),
 		WORLD_TEST(a_removed_listener_leaves_its_connections),

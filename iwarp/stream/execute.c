@@ -27,8 +27,9 @@ static enum fault find_region(const struct stream *self, unsigned int access, ui
 
 	if (!mr)
 		return writes ? FAULT_SINK_KEY : FAULT_SOURCE_KEY;
+	/* DDP has no code for rights, and RDMAP's is not for Writes (RFC 5040, figure 10). */
 	if (!allowed || !(mr->access & access))
-		return FAULT_RIGHTS;
+		return writes ? FAULT_SINK_KEY : FAULT_RIGHTS;
 	if (address + length < address)
 		return writes ? FAULT_SINK_WRAP : FAULT_SOURCE_WRAP;
 	return writes ? FAULT_SINK_BOUNDS : FAULT_SOURCE_BOUNDS;
@@ -169,6 +170,24 @@ static enum fault take_send(struct stream *self, const struct segment *segment,
 	return segment->last ? deliver(self, segment) : FAULT_NONE;
 }
 
+/* The peer need not have answered the Reads before the one that it refuses. */
+static void blame_read(struct stream *self, const uint8_t *terminate, uint32_t length)
+{
+	const struct sender *sender = &self->sender;
+	uint32_t sequence = sender->sent[QUEUE_READ] - sender->reads_in_flight + 1;
+
+	if (!terminate_refuses_read(terminate, length, &sequence))
+		return;
+
+	uint32_t later = sender->sent[QUEUE_READ] - sequence;
+
+	if (later >= sender->reads_in_flight)
+		return;
+	while (sender->reads_in_flight > later + 1 || !awaited_read(self))
+		sender_complete(self, IBV_WC_WR_FLUSH_ERR);
+	sender_complete(self, IBV_WC_REM_ACCESS_ERR);
+}
+
 /* Sends and Writes have completed by now, so only a Read can carry the blame. */
 static enum fault take_terminate(struct stream *self, const struct segment *segment,
 				 const uint8_t *payload)
@@ -179,8 +198,7 @@ static enum fault take_terminate(struct stream *self, const struct segment *segm
 	log_event("%s ended its iWARP connection: %s (%#06x)",
 		  endpoint_text(&self->line->peer).text, fault_text(fault), fault);
 	qp_fail(&self->qp);
-	if (awaited_read(self) && fault < FAULT_SINK_KEY && fault_is_protection(fault))
-		sender_complete(self, IBV_WC_REM_ACCESS_ERR);
+	blame_read(self, payload, segment->length);
 	qp_raise(&self->qp, IBV_EVENT_QP_FATAL);
 	return FAULT_NONE;
 }

@@ -78,7 +78,7 @@ static void plan_fpdu(struct intake *intake, uint32_t at, const struct buffer *s
 		      uint32_t offset, uint32_t length)
 {
 	struct guess *guess = &intake->guesses[intake->guess_count++];
-	struct buffer piece;
+	struct buffer piece = { 0 };
 
 	plan_staging(intake, at + TAGGED_BYTES);
 	*guess = (struct guess){

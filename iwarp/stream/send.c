@@ -119,6 +119,24 @@ enum fault sender_queue_answer(struct stream *self, const struct read_request *r
 	return FAULT_NONE;
 }
 
+/* The Terminate quotes what is left of the Read (RFC 5040, 4.8). */
+static void abandon_answer(struct stream *self, enum fault fault)
+{
+	const struct sender *sender = &self->sender;
+	const struct segment segment = {
+		.opcode = RDMAP_READ_REQUEST,
+		.last = true,
+		.sequence = self->receiver.received[QUEUE_READ] - sender->answer_count + 1,
+		.length = READ_REQUEST_BYTES,
+	};
+	uint8_t fpdu[UNTAGGED_BYTES + READ_REQUEST_BYTES];
+
+	segment_encode(fpdu, &segment);
+	read_request_encode(fpdu + UNTAGGED_BYTES, &sender->answers[sender->answer_first]);
+	stream_terminate(self, fault, fpdu);
+	qp_raise(&self->qp, IBV_EVENT_QP_ACCESS_ERR);
+}
+
 /* The key is checked for every segment, since the region may go at any time. */
 static void frame_answer(struct stream *self)
 {
@@ -137,7 +155,7 @@ static void frame_answer(struct stream *self)
 	if (fault == FAULT_NONE && !batch_add(sender->batch, framing, &segment, NULL, &memory, 0))
 		fault = FAULT_LOCAL;
 	if (unlikely(fault != FAULT_NONE)) {
-		stream_terminate(self, fault, NULL);
+		abandon_answer(self, fault);
 		return;
 	}
 	request->length -= length;

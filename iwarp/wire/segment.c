@@ -106,6 +106,23 @@ uint32_t terminate_encode(uint8_t to[TERMINATE_MAX], enum fault fault, const uin
 	return sizeof(uint32_t) + quoted;
 }
 
+bool terminate_refuses_read(const uint8_t *terminate, uint32_t length, uint32_t *sequence)
+{
+	enum fault fault = length >= sizeof(uint32_t) ? load_be16(terminate) : FAULT_LOCAL;
+	struct segment quoted;
+
+	if ((fault & FAULT_KIND_MASK) != FAULT_SOURCE_KEY || fault == FAULT_CANNOT_INVALIDATE)
+		return false;
+	if (!(load_be16(terminate + 2) & QUOTES_DDP))
+		return true;
+	if (length < sizeof(uint32_t) + UNTAGGED_BYTES ||
+	    segment_decode(&quoted, terminate + sizeof(uint32_t)) != FAULT_NONE ||
+	    quoted.opcode != RDMAP_READ_REQUEST)
+		return false;
+	*sequence = quoted.sequence;
+	return true;
+}
+
 bool fault_is_protection(enum fault fault)
 {
 	return (fault & FAULT_KIND_MASK) == FAULT_SOURCE_KEY ||
@@ -119,9 +136,10 @@ const char *fault_text(enum fault fault)
 	case FAULT_MPA_LOCAL:
 		return "a local failure";
 	case FAULT_SOURCE_KEY:
-	case FAULT_SINK_KEY:
 	case FAULT_CANNOT_INVALIDATE:
 		return "an invalid key";
+	case FAULT_SINK_KEY:
+		return "a key that is invalid or may not be written to";
 	case FAULT_NO_BUFFER:
 		return "a message with no receive posted, or too many Reads";
 	case FAULT_TOO_LONG:

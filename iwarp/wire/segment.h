@@ -136,6 +136,8 @@ struct read_request read_request_decode(const uint8_t *from);
 
 /* A Terminate's payload, which quotes `fpdu` if there is one. Returns its length. */
 uint32_t terminate_encode(uint8_t to[TERMINATE_MAX], enum fault fault, const uint8_t *fpdu);
+/* Whether a Terminate's payload denies a Read its source. Sets `sequence` if it says which. */
+bool terminate_refuses_read(const uint8_t *terminate, uint32_t length, uint32_t *sequence);
 /* Also for the faults that only a peer reports. */
 const char *fault_text(enum fault fault);
 bool fault_is_protection(enum fault fault);

@@ -45,6 +45,11 @@ static void failed(struct qp *qp __rte_unused)
 	rig.outcome.failed++;
 }
 
+static void event(struct qp *qp __rte_unused, enum ibv_event_type type)
+{
+	rig.outcome.events |= 1U << type;
+}
+
 static void line_returned(struct task *task __rte_unused)
 {
 	rig.line_is_back = true;
@@ -96,7 +101,11 @@ static void add_memory(void)
 void rig_open(struct line line)
 {
 	static const struct qp_ops ops = {
-		.take_receive = take_receive, .received = received, .sent = sent, .failed = failed
+		.take_receive = take_receive,
+		.received = received,
+		.sent = sent,
+		.event = event,
+		.failed = failed,
 	};
 	int sockets[2];
 

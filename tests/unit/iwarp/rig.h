@@ -20,6 +20,8 @@ struct outcome {
 		uint32_t length, flags;
 	} completions[RIG_EVENTS_MAX];
 	uint32_t completion_count, failed;
+	/* A bit for each enum ibv_event_type. */
+	uint32_t events;
 	uint8_t region[RIG_REGION_BYTES];
 	uint8_t receives[RIG_RECEIVES][RIG_RECEIVE_BYTES];
 	uint8_t pages[RIG_PAGES][PAGE_BYTES];

@@ -187,7 +187,7 @@ static void each_bad_tagged_segment_gets_its_terminate(void **state __rte_unused
 		{ 0x1101, WRITE, rig.region.key, start + RIG_REGION_BYTES - 7 },
 		{ 0x1103, WRITE, rig.region.key, UINT64_MAX - 3 },
 		{ 0x1104, WRITE ^ 0x0300, rig.region.key, start },
-		{ 0x0102, WRITE, rig.read_only.key, start },
+		{ 0x1100, WRITE, rig.read_only.key, start },
 		{ 0x0205, WRITE ^ 0x00c0, rig.region.key, start },
 		{ 0x0206, WRITE | 3, rig.region.key, start },
 		{ 0x0206, RESPONSE, OUR_SINK, 0 },
@@ -311,6 +311,55 @@ static void reads_keep_to_their_depth_and_a_refused_one_says_so(void **state __r
 	assert_completion(1, false, IBV_WC_REM_ACCESS_ERR);
 	assert_completion(2, false, IBV_WC_WR_FLUSH_ERR);
 	assert_int_equal(outcome->output_length, 3 * 52);
+	rig_close();
+}
+
+static void a_terminate_blames_only_the_read_that_it_quotes(void **state __rte_unused)
+{
+	static const struct {
+		uint16_t fault, control;
+		uint32_t queue, sequence;
+		int blamed;
+	} cases[] = {
+		{ 0x0100, READ, 1, 1, 0 },   { 0x0101, READ, 1, 2, 2 },
+		{ 0x0100, READ, 1, 3, -1 },  { 0x0100, SEND_INVALIDATE, 0, 1, -1 },
+		{ 0x0102, WRITE, 1, 1, -1 }, { 0x0109, SEND_INVALIDATE, 0, 1, -1 },
+	};
+
+	for (size_t i = 0; i < RTE_DIM(cases); i++) {
+		uint8_t payload[64] = { [2] = 0xc0 }, *quote = payload + 4;
+
+		open_active();
+		for (unsigned int n = 0; n < 3; n++)
+			post(n, n == 1 ? IBV_WR_SEND : IBV_WR_RDMA_READ,
+			     buffer_of_bytes(outcome->region, 4));
+		rig_run(0);
+		store_be16(payload, cases[i].fault);
+		peer_untagged(&quote, cases[i].control | LAST, 0, cases[i].queue, cases[i].sequence,
+			      0, noise, 28);
+		peer_untagged(&end, TERMINATE | LAST, 0, 2, 1, 0, payload, 4 + 20);
+		feed();
+		for (int n = 0; n < 3; n++)
+			assert_completion(n, false,
+					  n == cases[i].blamed ? IBV_WC_REM_ACCESS_ERR
+							       : IBV_WC_WR_FLUSH_ERR);
+		rig_close();
+	}
+}
+
+static void a_read_that_loses_its_region_is_reported_to_both_sides(void **state __rte_unused)
+{
+	uint8_t payload[64] = { 0x01, 0x00, 0xe0 }, *quote = payload + 4;
+
+	open_active();
+	peer_read(&end, 1, rig.region.key, RIG_REGION_START, 8);
+	peer_read(&end, 2, rig.read_only.key, RIG_REGION_START, 8);
+	peer_untagged(&end, SEND_INVALIDATE | LAST, rig.region.key, 0, 1, 0, noise, 0);
+	feed();
+	peer_read(&quote, 1, rig.region.key, RIG_REGION_START, 8);
+	peer_untagged(&end, TERMINATE | LAST, 0, 2, 1, 0, payload, 4 + 48);
+	assert_output();
+	assert_int_equal(outcome->events, 1U << IBV_EVENT_QP_ACCESS_ERR);
 	rig_close();
 }
 
@@ -441,6 +490,8 @@ int main(void)
 		cmocka_unit_test(a_send_waits_a_while_for_its_receive),
 		cmocka_unit_test(a_bad_local_key_ends_the_connection_after_what_came_before),
 		cmocka_unit_test(reads_keep_to_their_depth_and_a_refused_one_says_so),
+		cmocka_unit_test(a_terminate_blames_only_the_read_that_it_quotes),
+		cmocka_unit_test(a_read_that_loses_its_region_is_reported_to_both_sides),
 		cmocka_unit_test(a_peer_that_never_gets_ready_is_timed_out),
 		cmocka_unit_test(a_side_that_may_speak_first_waits_only_for_a_promised_frame),
 		cmocka_unit_test(the_ready_write_is_repeated_once_to_a_silent_peer),

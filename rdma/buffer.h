@@ -25,6 +25,8 @@ enum buffer_kind {
 	BUFFER_LIST,
 	/* `count` ranges of registered memory, whose keys are checked at every use. */
 	BUFFER_KEYED,
+	/* The same, from an SRQ in another domain than the QP's. */
+	BUFFER_SRQ_KEYED,
 };
 
 struct buffer {

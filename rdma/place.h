@@ -14,10 +14,11 @@ static inline const struct buffer *part_of_ranges(const struct qp *qp, const str
 	for (; range < end && *offset >= range->length; range++)
 		*offset -= range->length;
 
+	const struct pd *pd = likely(buffer->kind == BUFFER_KEYED) ? qp->pd : qp->ops->srq_pd(qp);
 	/* As on a NIC, all of the range must be registered, even if it is not all used. */
-	const struct mr *mr = range < end ? mr_check(qp->pd, qp->qpn, range->lkey, access,
-						     range->addr, range->length)
-					  : NULL;
+	const struct mr *mr =
+		range < end ? mr_check(pd, qp->qpn, range->lkey, access, range->addr, range->length)
+			    : NULL;
 
 	if (unlikely(!mr))
 		return NULL;
@@ -47,9 +48,9 @@ static __rte_always_inline bool buffer_piece(const struct qp *qp, const struct b
 					     uint64_t offset, uint32_t limit, unsigned int access,
 					     struct buffer *piece)
 {
-	if (buffer->kind == BUFFER_KEYED || buffer->kind == BUFFER_LIST) {
+	if (buffer->kind >= BUFFER_LIST) {
 		offset += buffer->offset;
-		buffer = buffer->kind == BUFFER_KEYED
+		buffer = buffer->kind != BUFFER_LIST
 				 ? part_of_ranges(qp, buffer, &offset, &limit, access)
 				 : part_of_list(buffer, &offset, &limit);
 		if (unlikely(!buffer))

@@ -72,6 +72,8 @@ struct qp_ops {
 	void (*event)(struct qp *qp, enum ibv_event_type event);
 	/* The QP is in the error state, for whatever reason, and has flushed all that it held. */
 	void (*failed)(struct qp *qp);
+	/* Only for an owner whose receives can be BUFFER_SRQ_KEYED. */
+	const struct pd *(*srq_pd)(const struct qp *qp);
 };
 
 /* What a wire does for the calls below, once they have done what is common. */

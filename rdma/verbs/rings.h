@@ -99,7 +99,7 @@ struct completion_entry {
 	/* For a datagram: enum network_header. */
 	uint8_t header;
 	uint64_t id;
-	/* The QP's handle. The library clears it to withdraw the entry. */
+	/* The QP's handle. */
 	uint32_t qp;
 	uint32_t length;
 	/* As in `struct ibv_wc`. */

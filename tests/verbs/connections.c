@@ -1,6 +1,8 @@
 /* librdmacm, with both ends in one process or in a parent and its child. */
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
 #include <rdma/rdma_verbs.h>
 
@@ -216,6 +218,43 @@ CASE(waiting_events_follow_their_identifier_and_end_with_it)
 	CHECK_EQUAL(fcntl(other->fd, F_SETFL, O_NONBLOCK), 0);
 	CHECK(rdma_get_cm_event(other, &event) == -1 && errno == EAGAIN);
 	pass_event(active, RDMA_CM_EVENT_REJECTED);
+}
+
+static atomic_bool migrated;
+
+static void *migrate(void *id)
+{
+	CHECK_EQUAL(rdma_migrate_id(id, rdma_create_event_channel()), 0);
+	migrated = true;
+	return NULL;
+}
+
+CASE(migration_waits_for_the_events_that_were_taken)
+{
+	struct rdma_cm_id *id = new_id(&active);
+	pthread_t thread;
+
+	CHECK_EQUAL(rdma_resolve_addr(id, NULL, our_address(9999), 1000), 0);
+
+	struct rdma_cm_event *event = next_event(active, RDMA_CM_EVENT_ADDR_RESOLVED);
+
+	CHECK_EQUAL(pthread_create(&thread, NULL, migrate, id), 0);
+	usleep(50000);
+	CHECK(!migrated);
+	rdma_ack_cm_event(event);
+	pthread_join(thread, NULL);
+	CHECK(id->channel != active);
+}
+
+CASE(a_new_qp_comes_with_cqs_that_hold_all_its_work)
+{
+	struct rdma_cm_id *id = start_listening();
+	struct ibv_qp_init_attr init = { .cap = { 1, 3, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
+
+	CHECK_EQUAL(rdma_create_qp(id, NULL, &init), 0);
+	CHECK(init.send_cq == id->send_cq && init.recv_cq == id->recv_cq);
+	CHECK(id->send_cq->cqe >= (int)init.cap.max_send_wr);
+	CHECK(id->recv_cq->cqe >= (int)init.cap.max_recv_wr);
 }
 
 static struct rdma_cm_id *endpoint(int flags, const char *port)

@@ -152,6 +152,40 @@ CASE(a_resize_keeps_waiting_completions)
 		CHECK_EQUAL(expect(b.cq, IBV_WC_SUCCESS).wr_id, id);
 }
 
+static void flush_send(struct ibv_qp *qp, uint64_t id)
+{
+	struct ibv_send_wr wr = empty_send();
+
+	wr.wr_id = id;
+	post(qp, &wr);
+	/* The daemon takes what is posted before it answers, and completes it before the next. */
+	CHECK(state_of(qp) == IBV_QPS_ERR && state_of(qp) == IBV_QPS_ERR);
+}
+
+CASE(a_qp_that_goes_leaves_its_room_in_the_cq)
+{
+	struct ibv_cq *cq = ibv_create_cq(context, 8, NULL, NULL, 0);
+	struct ibv_qp *stays = create_qp(cq, (struct setup){ 0 });
+
+	set_state(stays, IBV_QPS_ERR);
+	for (unsigned int id = 0; id < 6; id++) {
+		struct ibv_qp *goes = create_qp(cq, (struct setup){ 0 });
+
+		set_state(goes, IBV_QPS_ERR);
+		flush_send(goes, 100);
+		flush_send(stays, id);
+		flush_send(goes, 101);
+		if (id % 2)
+			set_state(goes, IBV_QPS_RESET);
+		else
+			CHECK_EQUAL(ibv_destroy_qp(goes), 0);
+	}
+	for (unsigned int id = 0; id < 6; id++)
+		CHECK_EQUAL(expect(cq, IBV_WC_WR_FLUSH_ERR).wr_id, id);
+	expect_nothing(cq);
+	CHECK(!is_readable(context->async_fd, 0));
+}
+
 CASE(an_srq_is_shared_and_reports_its_limit)
 {
 	struct ibv_srq_init_attr init = { .attr = { .max_wr = 8, .max_sge = 1 } };
@@ -179,6 +213,27 @@ CASE(an_srq_is_shared_and_reports_its_limit)
 	for (unsigned int id = 0; id < init.attr.max_wr - 2; id++)
 		post_receive(&d, 0, 1, id);
 	expect_nothing(b.cq);
+}
+
+CASE(an_srq_takes_the_keys_of_its_own_domain)
+{
+	struct ibv_pd *other = ibv_alloc_pd(context);
+	struct ibv_srq_init_attr init = { .attr = { .max_wr = 2, .max_sge = 1 } };
+
+	open_pair(&a, &b, (struct setup){ .srq = ibv_create_srq(other, &init) });
+
+	struct end inbox = { .qp = b.qp, .mr = ibv_reg_mr(other, b.bytes, PAGE, ALL_ACCESS) };
+	struct ibv_sge range = range_in(a.mr, 0, PAGE);
+
+	CHECK(b.qp->srq && inbox.mr);
+	fill(a.bytes, PAGE, 1);
+	post_receive(&inbox, 0, PAGE, 0);
+	post_receive(&b, 0, PAGE, 1);
+	CHECK_EQUAL(perform(&a, request_for(IBV_WR_SEND, &range, NULL, 0)), IBV_WC_SUCCESS);
+	expect(b.cq, IBV_WC_SUCCESS);
+	CHECK(holds(b.bytes, PAGE, 1));
+	CHECK(perform(&a, request_for(IBV_WR_SEND, &range, NULL, 0)) != IBV_WC_SUCCESS);
+	expect(b.cq, IBV_WC_LOC_PROT_ERR);
 }
 
 static void expect_cq_event(struct ibv_comp_channel *channel, struct ibv_cq *expected)

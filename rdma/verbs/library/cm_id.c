@@ -106,19 +106,20 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 	return 0;
 }
 
-static void set_channel(struct rdma_cm_id *id, struct rdma_event_channel *channel)
+static void set_channel(struct identifier *id, struct rdma_event_channel *channel, bool is_own)
 {
 	LOCK_SCOPE(&objects_lock);
-	id->channel = channel;
+	id->rdma.channel = channel;
+	id->synchronous = is_own;
 }
 
 EXPORT int rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *channel)
 {
 	struct identifier *id = identifier_of(rdma);
 	struct rdma_event_channel *old = rdma->channel;
-	bool synchronous = !channel;
+	bool synchronous = !channel, was_synchronous = id->synchronous;
 
-	if (synchronous && id->synchronous)
+	if (synchronous && was_synchronous)
 		return as_minus_one(-EINVAL);
 	if (synchronous && !(channel = rdma_create_event_channel()))
 		return -1;
@@ -126,19 +127,19 @@ EXPORT int rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *c
 	struct verbs_request request = { .command = COMMAND_CM_MIGRATE,
 					 .value = cm_channel_of(channel)->object.handle };
 
-	/* First, or a thread on the new channel would take the notices for stale ones. */
-	set_channel(rdma, channel);
+	drop_last_event(rdma);
+	object_settle(&id->object);
+	/* First: a thread on the new channel may act on an event at once, and even destroy `id`. */
+	set_channel(id, channel, synchronous);
 
-	int status = identifier_call(id, &request, NULL);
+	int status = object_call(&id->object, &request, NULL);
 
 	if (status < 0) {
-		set_channel(rdma, old);
+		set_channel(id, old, was_synchronous);
 		leave_channel(channel, synchronous);
 		return as_minus_one(status);
 	}
-	drop_last_event(rdma);
-	leave_channel(old, id->synchronous);
-	id->synchronous = synchronous;
+	leave_channel(old, was_synchronous);
 	return 0;
 }
 

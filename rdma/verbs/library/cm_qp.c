@@ -4,6 +4,7 @@
 #include <rdma/rdma_verbs.h>
 
 #include "rdma/verbs/library/cm.h"
+#include "rdma/verbs/library/queues.h"
 
 /* Open for as long as their session lasts. */
 static struct shared_device {
@@ -148,8 +149,8 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
 	if (!init->recv_cq)
 		init->recv_cq = own_cq(id, shared.max_wr, &id->recv_cq, &id->recv_cq_channel);
 	if (!init->send_cq)
-		init->send_cq =
-			own_cq(id, init->cap.max_send_wr, &id->send_cq, &id->send_cq_channel);
+		init->send_cq = own_cq(id, MAX(init->cap.max_send_wr, SEND_DEPTH_MIN), &id->send_cq,
+				       &id->send_cq_channel);
 	if (init->recv_cq && init->send_cq)
 		id->qp = ibv_create_qp_ex(id->verbs, init);
 	if (!id->qp)
@@ -190,7 +191,7 @@ EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_q
 	extended.pd = pd;
 	if (rdma_create_qp_ex(id, &extended) < 0)
 		return -1;
-	init->cap = extended.cap;
+	memcpy(init, &extended, sizeof(*init));
 	return 0;
 }
 

@@ -196,18 +196,32 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int depth)
 	return as_errno(status);
 }
 
+/* The other QPs' entries close up towards the newest, so that the room is free at once. */
 uint32_t cq_withdraw(struct cq *cq, const struct qp *qp)
 {
-	struct completion_entry *entry;
-	uint32_t receives = 0;
+	struct ring *ring = &cq->ring;
+	uint32_t receives = 0, withdrawn = 0;
 
 	spin_lock(&cq->lock);
-	for (uint32_t number = cq->ring.next; (entry = ring_ready(&cq->ring, number)); number++) {
-		if (entry->qp == qp->object.handle) {
-			entry->qp = 0;
-			receives += (entry->opcode & IBV_WC_RECV) != 0;
+
+	uint32_t number = ring->next;
+
+	while (ring_ready(ring, number))
+		number++;
+	while (number-- != ring->next) {
+		struct completion_entry entry =
+			*(struct completion_entry *)ring_entry(ring, number);
+
+		if (entry.qp == qp->object.handle) {
+			withdrawn++;
+			receives += (entry.opcode & IBV_WC_RECV) != 0;
+		} else if (withdrawn > 0) {
+			entry.stamp += withdrawn;
+			*(struct completion_entry *)ring_entry(ring, number + withdrawn) = entry;
 		}
 	}
+	ring->next += withdrawn;
+	atomic_store_explicit(&cq->signals->consumed, ring->next, memory_order_release);
 	pthread_spin_unlock(&cq->lock);
 	return receives;
 }

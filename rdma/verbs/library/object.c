@@ -24,6 +24,18 @@ void object_add(struct object *object, struct objects *owner)
 		LIST_INSERT_HEAD(owner, object, link);
 }
 
+static void await_acknowledgements(const struct object *object)
+{
+	while (object->events_out > 0 && !object->session->inherited)
+		pthread_cond_wait(&acknowledged, &objects_lock);
+}
+
+void object_settle(const struct object *object)
+{
+	LOCK_SCOPE(&objects_lock);
+	await_acknowledgements(object);
+}
+
 void object_remove(struct object *object)
 {
 	struct object **slot = slot_of(object);
@@ -33,8 +45,7 @@ void object_remove(struct object *object)
 		__atomic_store_n(slot, NULL, __ATOMIC_RELAXED);
 	if (object->link.le_prev)
 		LIST_REMOVE(object, link);
-	while (object->events_out > 0 && !object->session->inherited)
-		pthread_cond_wait(&acknowledged, &objects_lock);
+	await_acknowledgements(object);
 }
 
 void object_acknowledge(struct object *object, unsigned int events)

@@ -19,7 +19,9 @@ LIST_HEAD(objects, object);
 
 /* Makes it known under `handle`, and adds it to `owner` unless that is NULL. */
 void object_add(struct object *object, struct objects *owner);
-/* Takes it out again, and waits until all of its events are acknowledged. */
+/* Waits until all of its events are acknowledged. */
+void object_settle(const struct object *object);
+/* Takes it out again, and then waits likewise. */
 void object_remove(struct object *object);
 
 /* Sends `request` for this object. */

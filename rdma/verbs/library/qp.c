@@ -5,8 +5,6 @@
 #include "rdma/verbs/library/queues.h"
 
 enum {
-	/* `ib_send_lat -e` asks for one, and needs two once a reply has overtaken an ACK. */
-	SEND_DEPTH_MIN = 4,
 	UD_OPCODES = 1 << IBV_WR_SEND | 1 << IBV_WR_SEND_WITH_IMM,
 	UC_OPCODES = UD_OPCODES | 1 << IBV_WR_RDMA_WRITE | 1 << IBV_WR_RDMA_WRITE_WITH_IMM |
 		     1 << IBV_WR_LOCAL_INV | 1 << IBV_WR_BIND_MW,

@@ -3,6 +3,9 @@
 
 #include "rdma/verbs/library/object.h"
 
+/* `ib_send_lat -e` asks for one, and needs two once a reply has overtaken an ACK. */
+enum { SEND_DEPTH_MIN = 4 };
+
 struct cq {
 	union {
 		struct ibv_cq ibv;

@@ -297,9 +297,19 @@ static struct wr *take_receive(struct qp *transport)
 	take_ranges(request, shared->ranges, entry.count);
 	STAILQ_INSERT_TAIL(&qp->receiving, request, link);
 	rte_prefetch0(ring_entry(ring, ++ring->next + PREFETCH_ENTRIES));
-	if (qp->srq)
+	if (qp->srq) {
+		if (qp->srq->pd != qp->pd)
+			request->wr.local.kind = BUFFER_SRQ_KEYED;
 		check_srq_limit(qp->srq);
+	}
 	return &request->wr;
+}
+
+static const struct pd *srq_pd(const struct qp *transport)
+{
+	const struct app_qp *qp = transport->context;
+
+	return &qp->srq->pd->pd;
 }
 
 static inline void complete_receive(struct app_qp *qp, uint64_t id, const struct wr *wr)
@@ -407,4 +417,5 @@ const struct qp_ops work_ops = {
 	.sent = sent,
 	.event = report,
 	.failed = failed,
+	.srq_pd = srq_pd,
 };

@@ -31,7 +31,7 @@ static ssize_t take_log_line(void *cookie __rte_unused, const char *line, size_t
 	if (log_hook && rte_log_cur_msg_logtype() == hooked_type)
 		log_hook();
 	/* A critical line is DPDK's last word before it ends the process. */
-	if (verbose || rte_log_cur_msg_loglevel() <= (int)RTE_LOG_CRIT)
+	if (verbose || rte_log_cur_msg_loglevel() == (int)RTE_LOG_CRIT)
 		dprintf(STDERR_FILENO, "%.*s\n", shown, line);
 	if (rte_log_cur_msg_loglevel() > (int)RTE_LOG_ERR)
 		return (ssize_t)length;

@@ -73,6 +73,7 @@ int nfs_service_start(const struct nfs_config *config)
 	    monitor_start(lease_seconds * SECOND, nlm_drop_host) < 0)
 		return -1;
 	rpc_fit_cache((uint64_t)cache_page_count() * PAGE_BYTES);
+	rpc_set_admission(exports_may_admit);
 	service.observer.changed = follow_subnets;
 	port_observe(&service.observer);
 	follow_subnets(&service.observer, NULL);

@@ -225,3 +225,11 @@ def test_export_options_hold_and_sighup_changes_them(host, new_rnicd):
         assert client.status(Nfs.REMOVE, top, opaque("still")) == Status.ROFS
         reload("198.19.0.0/16(rw)", "reloaded")
         assert client.status(Nfs.GETATTR, top) in (Status.ACCES, Status.STALE)
+
+
+def test_a_host_that_no_export_admits_gets_few_connections(host, new_rnicd):
+    rnicd = new_rnicd(clients="198.19.0.0/16(rw)")
+    with contextlib.ExitStack() as stack:
+        for _ in range(65):
+            stack.enter_context(host.socket()).connect((rnicd.ip, 2049))
+        wait_until(lambda: rnicd.stats()["rpc_host_refusals"] == 1, "the last one to be refused")

@@ -76,7 +76,8 @@ static inline unsigned int port_frame_max(const struct port *port)
 	return port->mtu + RTE_ETHER_HDR_LEN + (port->marking.tagged ? RTE_VLAN_HLEN : 0);
 }
 
-/* Whether the netdev's frames reach the wire inside the kernel, which they can if left unchanged.
+/*
+ * Whether the netdev's frames reach the wire inside the kernel, which they can if left unchanged.
  */
 static inline bool netdev_bypasses_port(const struct port *port)
 {
@@ -114,6 +115,7 @@ struct ether_addr multicast_mac(const struct in6_addr *group);
 /* For `port.c`. Returns 0, or -1 with an error. */
 int ethdev_start(struct ethdev *device);
 void ethdev_stop(struct ethdev *device);
-/* For `link.c`, on a worker. Gives the MAC address that it has now. Returns 0, or -1 with an error.
+/*
+ * For `link.c`, on a worker. Gives the MAC address that it has now. Returns 0, or -1 with an error.
  */
 int ethdev_restart(struct ethdev *device, struct ether_addr *mac);

@@ -16,8 +16,10 @@ struct launch_options {
 	struct launch_address addresses[PORTS_MAX * PORT_ADDRESSES_MAX];
 };
 
-/* Parse the values of --addr, --mtu, --vlan, --priority and --dscp. They return 0, or -1 with an
- * error. */
+/*
+ * Parse the values of --addr, --mtu, --vlan, --priority and --dscp. They return 0, or -1 with an
+ * error.
+ */
 int launch_parse_address(struct launch_options *options, const char *text);
 int launch_parse_mtu(struct launch_options *options, const char *text);
 int launch_parse_vlan(struct launch_options *options, const char *text);

@@ -43,7 +43,8 @@ void quirks_identify(struct ethdev *device, const struct rte_eth_dev_info *info)
 				 (device->kind == PORT_MEMIF && !device->copies_frames);
 	/* Given more, zero-copy memif counts a slot for each frame, and chains overrun its ring. */
 	device->send_burst_max = device->kind == PORT_MEMIF && device->sends_in_place ? 4 : 0;
-	/* Freeing them, igb forgets where chains end, and later waits for ever on a middle piece.
+	/*
+	 * Freeing them, igb forgets where chains end, and later waits for ever on a middle piece.
 	 */
 	device->keeps_sent_frames = strstr(info->driver_name, "e1000_igb");
 	/* A tap's kernel interface is the other end of its cable. */

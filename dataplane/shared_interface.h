@@ -14,7 +14,8 @@
 
 /* These do nothing for other ports. The first two return 0, or -1 with an error. */
 
-/* Before the port starts, which would take the host's traffic: refuses an interface that is in use.
+/*
+ * Before the port starts, which would take the host's traffic: refuses an interface that is in use.
  */
 int shared_interface_check(const struct port *port);
 /* After `netdev_create`. */

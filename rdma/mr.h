@@ -15,7 +15,8 @@ struct mr_table {
 	struct mr **slots;
 	uint32_t slot_mask;
 	uint32_t count;
-	/* Set for the daemon's own services. An application's QP cannot share a peer with theirs.
+	/*
+	 * Set for the daemon's own services. An application's QP cannot share a peer with theirs.
 	 */
 	bool trusted;
 };

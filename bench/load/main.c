@@ -207,7 +207,8 @@ static void on_connected(struct task *task)
 	connect_next();
 }
 
-/* One at a time, which no server's backlog refuses, and which pairs our own cores up with --export.
+/*
+ * One at a time, which no server's backlog refuses, and which pairs our own cores up with --export.
  */
 static void connect_next(void)
 {

@@ -1,4 +1,5 @@
-/* Operations as NFS version 4.1 COMPOUNDs (RFC 5661). Each connection is a client with a session.
+/*
+ * Operations as NFS version 4.1 COMPOUNDs (RFC 5661). Each connection is a client with a session.
  */
 #include "bench/load/client.h"
 #include "bench/load/pattern.h"

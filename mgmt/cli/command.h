@@ -18,6 +18,8 @@ int run_top(const struct invocation *call);
 int run_capture(const struct invocation *call);
 int run_doctor(const struct invocation *call);
 
-/* Replaces this process with `program`, a NULL-terminated argv. A leading --iwarp chooses that
- * wire. */
+/*
+ * Replaces this process with `program`, a NULL-terminated argv. A leading --iwarp chooses that
+ * wire.
+ */
 _Noreturn void run_verbs(char **program);

@@ -36,7 +36,8 @@ struct queue {
 	/* A claim is waiting for free pages, and not just for its share of the disk. */
 	bool out_of_pages;
 	struct timer retry;
-	/* Set while the core wants to hear of cleaned pages, and cleared by whoever posts `wake`.
+	/*
+	 * Set while the core wants to hear of cleaned pages, and cleared by whoever posts `wake`.
 	 */
 	struct core *_Atomic listener;
 	struct task wake;
@@ -145,7 +146,8 @@ bool cache_take(struct page **pages, unsigned int count, const struct in6_addr *
 	return !queue->out_of_pages && take_for_write(pages, count, writer, 0) == MET;
 }
 
-/* Returns false if one lacked pages. Those that lack only their share of the disk are passed over.
+/*
+ * Returns false if one lacked pages. Those that lack only their share of the disk are passed over.
  */
 static bool answer_claims(struct claims *claims)
 {

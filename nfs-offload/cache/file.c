@@ -522,7 +522,8 @@ size_t file_caches_evict(size_t wanted)
 		uint64_t victims = leaf->present & ~leaf->dirty & ~leaf->used;
 
 		leaf->used = 0;
-		/* A page that was stored during a fill must outlast it, or the fill would undo it.
+		/*
+		 * A page that was stored during a fill must outlast it, or the fill would undo it.
 		 */
 		if (victims && !file_cache_is_filling(file, leaf->first, INDEX_SLOTS)) {
 			dropped += __builtin_popcountll(victims);

@@ -87,6 +87,7 @@ struct index_node *index_last_dirty(const struct index *index);
 /* These two concern the leaves of all files, and need no lock. */
 
 size_t index_leaf_count(void);
-/* Advances the eviction clock by one leaf. Returns it with its index locked; NULL if that is busy.
+/*
+ * Advances the eviction clock by one leaf. Returns it with its index locked; NULL if that is busy.
  */
 struct index_node *index_clock_advance(void);

@@ -15,7 +15,8 @@ COUNTER(nfs_disk_buffered_bytes, "Bytes written back through the kernel's cache"
 enum {
 	/* Long, because file systems run the writes that extend a file one at a time. */
 	WRITE_PIECES_MAX = IOV_MAX,
-	/* A shorter run with a ragged edge is one buffered write, which saves a trip to the disk.
+	/*
+	 * A shorter run with a ragged edge is one buffered write, which saves a trip to the disk.
 	 */
 	DIRECT_PAGES_MIN = 16,
 };
@@ -140,8 +141,10 @@ static int write_rest(int fd, struct disk_transfer *transfer)
 	return 0;
 }
 
-/* A direct write was refused for its alignment, or io_uring gave up on it: the disk is not at
- * fault. */
+/*
+ * A direct write was refused for its alignment, or io_uring gave up on it: the disk is not at
+ * fault.
+ */
 static bool was_not_tried(ssize_t result)
 {
 	return result == -EINVAL || result == -EAGAIN || result == -EINTR || result == -ECANCELED ||

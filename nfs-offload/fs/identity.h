@@ -1,4 +1,5 @@
-/* Acting as someone else, on the calling thread only, so that the kernel decides what is allowed.
+/*
+ * Acting as someone else, on the calling thread only, so that the kernel decides what is allowed.
  */
 #pragma once
 

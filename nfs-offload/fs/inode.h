@@ -15,8 +15,10 @@
 #include "nfs-offload/fs/export.h"
 #include "nfs-offload/fs/signing.h"
 
-/* A descriptor, usually O_PATH, through one mount. Mounts of one file system differ in what they
- * allow. */
+/*
+ * A descriptor, usually O_PATH, through one mount. Mounts of one file system differ in what they
+ * allow.
+ */
 struct view {
 	int mount_id, fd;
 	struct view *next;
@@ -50,7 +52,8 @@ struct inode {
 
 	/* How many writes were published, how many of them reached the file, and the disk. */
 	uint64_t writes, stored_writes, synced_writes;
-	/* Why write-back last failed, how often it has, and how often when a client was last told.
+	/*
+	 * Why write-back last failed, how often it has, and how often when a client was last told.
 	 */
 	int error;
 	unsigned int failures, failures_told;
@@ -171,7 +174,8 @@ struct inode *inode_adopt(const struct export_folder *folder, const struct kerne
 /* Whether open or not, with its lock held and no reference; or NULL. */
 struct inode *inode_find_locked(const struct export_folder *folder,
 				const struct kernel_handle *file);
-/* Calls `visit`, with the lock, for watched inodes with this handle on any device; NULL: for all.
+/*
+ * Calls `visit`, with the lock, for watched inodes with this handle on any device; NULL: for all.
  */
 void inodes_visit_watched(const struct kernel_handle *file, void (*visit)(struct inode *));
 

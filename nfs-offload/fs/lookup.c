@@ -1,4 +1,5 @@
-/* LOOKUP and MOUNT. Names are resolved one at a time beneath a descriptor, never through a symlink.
+/*
+ * LOOKUP and MOUNT. Names are resolved one at a time beneath a descriptor, never through a symlink.
  */
 #include "nfs-offload/fs/lookup.h"
 

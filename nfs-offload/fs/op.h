@@ -32,8 +32,10 @@ struct op {
 		struct {
 			uint64_t offset, length;
 			struct page **pages;
-			/* The write that must reach the disk, and the mishaps that do not concern
-			 * it. */
+			/*
+			 * The write that must reach the disk, and the mishaps that do not concern
+			 * it.
+			 */
 			uint64_t write;
 			unsigned int failures, losses;
 			/* For lseek or fallocate. */

@@ -172,7 +172,8 @@ static void read_ahead(struct inode *inode, uint64_t length)
 	}
 }
 
-/* With the lock. Sets the results for the file as it is now, and returns how many pages it takes.
+/*
+ * With the lock. Sets the results for the file as it is now, and returns how many pages it takes.
  */
 static unsigned int measure(struct fs_call *call)
 {

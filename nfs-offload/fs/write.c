@@ -64,7 +64,8 @@ static int await_sync(struct fs_call *call)
 	}
 	int status = inode->failures == op->data.failures ? 0 : inode->error;
 
-	/* After a damaged page, a commit's verifier has the client write again; a write's does not.
+	/*
+	 * After a damaged page, a commit's verifier has the client write again; a write's does not.
 	 */
 	if (status)
 		inode->failures_told = inode->failures;

@@ -286,8 +286,10 @@ int writeback_store(struct inode *inode)
 
 int writeback_sync(struct inode *inode)
 {
-	/* This descriptor was open before the pages were written, so it misses none of their
-	 * errors. */
+	/*
+	 * This descriptor was open before the pages were written, so it misses none of their
+	 * errors.
+	 */
 	int fd = inode_read_fd(inode);
 
 	if (passes_soon(fd))

@@ -66,13 +66,16 @@ void rpc_request_on(struct rpc_connection *connection, struct rpc_request *reque
 void rpc_request_to(enum rpc_transport transport, const struct in6_addr *local,
 		    const struct endpoint *remote, struct rpc_request *request);
 
-/* A lasting connection to a server. The caller lends the struct until the connection is `closed`.
+/*
+ * A lasting connection to a server. The caller lends the struct until the connection is `closed`.
  */
 struct rpc_dial {
 	/* For RDMA. */
 	enum wire_kind wire;
-	/* What requests' windows refer to. Over RDMA the server may reach them while it is
-	 * connected. */
+	/*
+	 * What requests' windows refer to. Over RDMA the server may reach them while it is
+	 * connected.
+	 */
 	struct mr *regions;
 	unsigned int region_count;
 	/*

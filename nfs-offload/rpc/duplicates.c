@@ -68,7 +68,8 @@ void duplicates_destroy(void)
 	rings = NULL;
 }
 
-/* The checksum stops at a payload, which a retry may carry in another way. Returns whether it did.
+/*
+ * The checksum stops at a payload, which a retry may carry in another way. Returns whether it did.
  */
 static bool make_key(const struct call *call, struct key *key)
 {

@@ -86,8 +86,10 @@ static inline struct link *link_of(struct rpc_connection *connection)
 	return container_of(connection, struct link, rpc);
 }
 
-/* A zeroed struct of `size` that starts with a link of this core. NULL when stopping or out of
- * memory. */
+/*
+ * A zeroed struct of `size` that starts with a link of this core. NULL when stopping or out of
+ * memory.
+ */
 void *link_create(size_t size, const struct transport *transport,
 		  const struct rpc_program *const *programs);
 /* See `rpc_set_admission`. A peer that loses its admission becomes one within a second. */

@@ -21,8 +21,10 @@ enum {
 	REQUEST_CHUNK_HEADER_MAX = 96,
 };
 
-/* A peer can stall its QP for ever: it chooses the time-out, and may keep saying that it is not
- * ready. */
+/*
+ * A peer can stall its QP for ever: it chooses the time-out, and may keep saying that it is not
+ * ready.
+ */
 void rdma_check_stall(struct timer *timer)
 {
 	struct rdma_link *rdma = container_of(timer, struct rdma_link, stall);

@@ -67,8 +67,10 @@ struct rpc_connection {
 	/* Of calls and their replies, payloads included. For `core` only. */
 	uint64_t calls, bytes_received, bytes_sent;
 
-	/* A program may set these two, on `core`. `closed` runs there, after the last call has
-	 * ended. */
+	/*
+	 * A program may set these two, on `core`. `closed` runs there, after the last call has
+	 * ended.
+	 */
 	void *binding;
 	void (*closed)(struct rpc_connection *connection);
 };
@@ -139,8 +141,10 @@ void rpc_receive_payload(struct rpc_call *call, const struct buffer *into,
 uint32_t rpc_results_room(const struct rpc_call *call);
 /* The longest `rpc_put_data` that fits, leaving `reserve` bytes for the results around it. */
 uint32_t rpc_data_room(const struct rpc_call *call, uint32_t reserve);
-/* Before taking pages for that much data: the connection reads no more calls while it owes too
- * much. */
+/*
+ * Before taking pages for that much data: the connection reads no more calls while it owes too
+ * much.
+ */
 void rpc_expect_data(struct rpc_call *call, uint32_t length);
 
 /*

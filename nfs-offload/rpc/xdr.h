@@ -133,7 +133,8 @@ static inline void xdr_rewind(struct xdr_out *out, size_t position)
 	out->failed = false;
 }
 
-/* Room for `length` bytes, to be filled before the next item, with their padding zeroed; or NULL.
+/*
+ * Room for `length` bytes, to be filled before the next item, with their padding zeroed; or NULL.
  */
 static inline uint8_t *xdr_reserve(struct xdr_out *out, uint32_t length)
 {

@@ -78,7 +78,8 @@ extern const struct cm_wire roce_cm;
 /* Whether a new request from `peer` is within the limits on unfinished connections. */
 bool agents_have_room(const struct in6_addr *peer);
 void agent_enter(struct agent *agent, enum agent_state state);
-/* Fills in missing identifiers and enters `state`. States that await an answer repeat the message.
+/*
+ * Fills in missing identifiers and enters `state`. States that await an answer repeat the message.
  */
 void agent_send(struct agent *agent, struct message *message, enum agent_state state);
 void agent_send_again(struct agent *agent);

@@ -102,7 +102,8 @@ static enum syndrome execute_write(struct transport *self, const struct packet *
 	if (unlikely(packet->traits & ENDS ? packet->payload_length != left
 					   : packet->payload_length >= left))
 		return SYNDROME_INVALID_REQUEST;
-	/* On every packet, since the region may go at any time. An empty Write names none (C9-88).
+	/*
+	 * On every packet, since the region may go at any time. An empty Write names none (C9-88).
 	 */
 	if (unlikely(!(self->access & IBV_ACCESS_REMOTE_WRITE) ||
 		     (left > 0 &&

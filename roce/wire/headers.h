@@ -1,4 +1,5 @@
-/* RoCEv2's headers and opcodes (IBTA vol. 1, chapter 9 and annex A17). All fields are big-endian.
+/*
+ * RoCEv2's headers and opcodes (IBTA vol. 1, chapter 9 and annex A17). All fields are big-endian.
  */
 #pragma once
 

@@ -14,7 +14,8 @@ enum {
 	AS_USER = 0x100,
 	AS_RETRY = 0x200,
 	OVER_UDP = 0x400,
-	/* The record is no call, but follows the message type in the answer to the last callback.
+	/*
+	 * The record is no call, but follows the message type in the answer to the last callback.
 	 */
 	AS_ANSWER = 0x800,
 	VERSION_SHIFT = 12,

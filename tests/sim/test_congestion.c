@@ -1,4 +1,5 @@
-/* Goodput and fairness on a network that loses, queues and marks. The links carry 12 bytes per ns.
+/*
+ * Goodput and fairness on a network that loses, queues and marks. The links carry 12 bytes per ns.
  */
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
-/* Random traffic over a bad network. SIM_SEEDS=N runs more seeds, and SIM_FIRST_SEED replays one.
+/*
+ * Random traffic over a bad network. SIM_SEEDS=N runs more seeds, and SIM_FIRST_SEED replays one.
  */
 #include <stdlib.h>
 

@@ -1,4 +1,5 @@
-/* Page flipping, on a double of a port that splits headers: the linker wraps three of DPDK's calls.
+/*
+ * Page flipping, on a double of a port that splits headers: the linker wraps three of DPDK's calls.
  */
 #include "dataplane/log.h"
 #include "dataplane/split.h"

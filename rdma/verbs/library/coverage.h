@@ -25,8 +25,10 @@ static inline struct span span_intersection(struct span a, struct span b)
 
 /* All zeros is empty. */
 struct coverage {
-	/* By address. Each holds up to the next one, and lasts while some range begins or ends
-	 * there. */
+	/*
+	 * By address. Each holds up to the next one, and lasts while some range begins or ends
+	 * there.
+	 */
 	struct step {
 		uintptr_t start;
 		uint32_t depth, edges;

@@ -9,7 +9,8 @@
 
 struct device {
 	struct ibv_device ibv;
-	/* Vendor libraries look here for the private fields by which they know their own devices.
+	/*
+	 * Vendor libraries look here for the private fields by which they know their own devices.
 	 */
 	void *zeros[16];
 	__be64 guid;

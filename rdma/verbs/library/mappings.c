@@ -168,8 +168,10 @@ struct company company_look(int64_t own_bytes)
 		close(fd);
 	status[MAX(length, 0)] = '\0';
 
-	/* A ring is a shared mapping. Search all mappings for one only when their total has
-	 * changed. */
+	/*
+	 * A ring is a shared mapping. Search all mappings for one only when their total has
+	 * changed.
+	 */
 	int64_t shared = status_field(status, "\nVmSize:") - status_field(status, "\nVmData:") -
 			 status_field(status, "\nVmStk:") - own_bytes / KIB;
 

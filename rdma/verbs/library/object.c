@@ -158,8 +158,10 @@ int channel_take(struct channel *channel, struct verbs_notice *notice, struct ob
 	if (session->inherited)
 		return -EIO;
 	for (;;) {
-		/* Waits without the lock, and leaves the notice to whichever thread gets that
-		 * first. */
+		/*
+		 * Waits without the lock, and leaves the notice to whichever thread gets that
+		 * first.
+		 */
 		int status = receive(channel, notice, MSG_PEEK);
 
 		/*

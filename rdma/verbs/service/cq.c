@@ -112,7 +112,8 @@ void cqs_announce(struct application *app)
 {
 	struct app_cq *cq;
 
-	/* Pairs with the fence after arming: either we see that, or its next poll sees the entry.
+	/*
+	 * Pairs with the fence after arming: either we see that, or its next poll sees the entry.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	STAILQ_FOREACH(cq, &app->unannounced, announce_link) {

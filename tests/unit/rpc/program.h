@@ -19,12 +19,14 @@ enum procedure {
 	PROC_NULL,
 	/* An opaque and TRAILER, which it returns. */
 	PROC_ECHO,
-	/* A label, a payload and TRAILER. Keeps the payload in `stored` and returns `runs`. Cached.
+	/*
+	 * A label, a payload and TRAILER. Keeps the payload in `stored` and returns `runs`. Cached.
 	 */
 	PROC_STORE,
 	/* The same arguments, but it never asks for the payload. */
 	PROC_IGNORE,
-	/* A count, then lengths. Returns that much of `sample` for each, from pages, then TRAILER.
+	/*
+	 * A count, then lengths. Returns that much of `sample` for each, from pages, then TRAILER.
 	 */
 	PROC_FETCH,
 	/* The same from bytes. */

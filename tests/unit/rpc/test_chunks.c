@@ -150,7 +150,8 @@ static void every_mix_of_the_lists_works_unused(void **state)
 	}
 }
 
-/* The first result has a Write chunk, the second an empty one, the third one again, the rest none.
+/*
+ * The first result has a Write chunk, the second an empty one, the third one again, the rest none.
  */
 static void results_take_write_chunks_in_turn(void **state)
 {

@@ -129,14 +129,13 @@ static struct record_file file_of(const struct host_key *key)
 	return file;
 }
 
-/* Writes the host's record or removes it, whichever changes `recorded`. Blocks. */
-static bool toggle_record(const struct host *host)
+/* Blocks. */
+static bool change_record(const struct host *host, bool remove)
 {
 	struct record_file file = file_of(&host->key);
 
-	if (host->recorded
-		    ? state_remove(file.name) == 0
-		    : state_write(file.name, FORMAT_VERSION, &host->key, sizeof(host->key)) == 0)
+	if (remove ? state_remove(file.name) == 0
+		   : state_write(file.name, FORMAT_VERSION, &host->key, sizeof(host->key)) == 0)
 		return true;
 	log_event("%s", error_text());
 	return false;
@@ -146,30 +145,41 @@ static void store(struct job *job)
 {
 	struct host *host = container_of(job, struct host, job);
 
-	host->stored = toggle_record(host);
+	host->stored = change_record(host, host->removing);
 }
 
-static void start_storing(struct host *host);
+static void end_revocation(struct host *host)
+{
+	if (host->revoked)
+		lock_grace_end();
+	host->revoked = false;
+}
+
+static void start_storing(struct host *host, bool remove);
 
 static void stored(struct job *job)
 {
 	struct host *host = container_of(job, struct host, job);
-	bool was_removal = host->recorded;
 	struct record_waiter *waiter;
 
 	host->storing = false;
-	host->recorded = !was_removal && host->stored;
-	if (was_removal && !STAILQ_EMPTY(&host->waiters))
-		start_storing(host);
+	host->in_doubt = !host->stored;
+	if (host->stored)
+		host->recorded = !host->removing;
+	if (!host->recorded)
+		end_revocation(host);
+	if (host->removing && !STAILQ_EMPTY(&host->waiters))
+		start_storing(host, false);
 	while (!host->storing && (waiter = STAILQ_FIRST(&host->waiters))) {
 		STAILQ_REMOVE_HEAD(&host->waiters, link);
-		waiter->done(waiter, host->recorded);
+		waiter->done(waiter, host->stored);
 	}
 	host_put(host);
 }
 
-static void start_storing(struct host *host)
+static void start_storing(struct host *host, bool remove)
 {
+	host->removing = remove;
 	host->storing = true;
 	host_get(host);
 	job_submit(&host->job, store, stored);
@@ -177,13 +187,13 @@ static void start_storing(struct host *host)
 
 void host_record(struct host *host, struct record_waiter *waiter)
 {
-	if (host->recorded && !host->storing) {
+	if (host->recorded && !host->storing && !host->in_doubt) {
 		waiter->done(waiter, true);
 		return;
 	}
 	STAILQ_INSERT_TAIL(&host->waiters, waiter, link);
 	if (!host->storing)
-		start_storing(host);
+		start_storing(host, false);
 }
 
 static void end_grace(void)
@@ -200,17 +210,22 @@ static void sweep(struct timer *timer)
 {
 	struct host *next;
 
-	end_grace();
 	for (struct host *host = LIST_FIRST(&monitor.hosts); host; host = next) {
 		bool idle = LIST_EMPTY(&host->owners) && !host->storing && !host->recently_used;
 
 		next = LIST_NEXT(host, link);
+		/* Or it could reclaim, after another restart, what others have held since. */
+		if (host->may_reclaim && LIST_EMPTY(&host->owners)) {
+			host->revoked = true;
+			lock_grace_begin();
+		}
 		host->may_reclaim = host->recently_used = false;
-		if (idle && host->recorded)
-			start_storing(host);
+		if ((idle && host->recorded) || (host->revoked && !host->storing))
+			start_storing(host, true);
 		else if (idle && !host->references)
 			host_free(host);
 	}
+	end_grace();
 	if (monitor.host_count)
 		timer_arm(timer, monitor.grace_time, sweep);
 }
@@ -422,7 +437,8 @@ void monitor_free(void)
 	timer_cancel(&monitor.sweep);
 	while ((host = LIST_FIRST(&monitor.hosts))) {
 		if (host->recorded && !host->may_reclaim)
-			toggle_record(host);
+			change_record(host, true);
+		end_revocation(host);
 		host_free(host);
 	}
 }

@@ -38,7 +38,12 @@ struct host {
 	/* Its own count of restarts. 0: unknown. */
 	uint32_t state;
 	bool recorded, storing, recently_used;
-	bool stored;
+	/* What the job does, and whether it has worked. */
+	bool removing, stored;
+	/* The last job failed, so the record may be there or not. */
+	bool in_doubt;
+	/* It missed the grace period, which lasts until its record is gone. */
+	bool revoked;
 	struct job job;
 	STAILQ_HEAD(, record_waiter) waiters;
 	struct callback notice;

@@ -279,6 +279,16 @@ enum nfs4_status nfs4_parse_attributes(const struct attribute_list *list, uint32
 	return in.failed ? NFS4ERR_BADXDR : status;
 }
 
+attribute_set nfs4_applied_at_creation(attribute_set given, const struct fs_set *set,
+				       const struct fs_attr *made)
+{
+	if (made->uid != set->uid)
+		given &= ~ATTR(OWNER);
+	if (made->gid != set->gid)
+		given &= ~ATTR(OWNER_GROUP);
+	return given;
+}
+
 void nfs4_put_change(struct xdr_out *out, const struct fs_before *before,
 		     const struct fs_attr *after)
 {

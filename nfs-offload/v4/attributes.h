@@ -50,6 +50,9 @@ size_t nfs4_put_attributes(struct xdr_out *out, attribute_set wanted,
 /* `umask` is NULL except when creating. */
 enum nfs4_status nfs4_parse_attributes(const struct attribute_list *list, uint32_t minor_version,
 				       struct fs_set *set, uint32_t *umask);
+/* Which of `given` the new file has: only root chooses its owner and group. */
+attribute_set nfs4_applied_at_creation(attribute_set given, const struct fs_set *set,
+				       const struct fs_attr *made);
 
 /* A change_info4. Without `before`, nothing has changed. */
 void nfs4_put_change(struct xdr_out *out, const struct fs_before *before,

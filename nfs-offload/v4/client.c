@@ -196,7 +196,8 @@ void nfs4_clients_tick(void)
 			end(client);
 		}
 		/* RFC 5661, 8.4.3: nobody gets its locks while it could still reclaim them. */
-		if (client->ended && nfs4_record_is_settled(&client->record))
+		if (client->ended && (!client->state_count ||
+				      nfs4_record_progress(&client->record) == RECORD_SETTLED))
 			nfs4_client_destroy(client);
 	}
 }

@@ -26,7 +26,9 @@ static enum nfs4_status put_created(struct compound *c)
 {
 	set_current(c, &c->fs.handle);
 	put_folder_change(c);
-	nfs4_put_attribute_set(results_of(c), c->args.create.attributes.set);
+	nfs4_put_attribute_set(
+		results_of(c),
+		nfs4_applied_at_creation(c->args.create.attributes.set, &c->what.set, &c->fs.attr));
 	return NFS4_OK;
 }
 

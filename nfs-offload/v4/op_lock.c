@@ -140,6 +140,8 @@ static enum nfs4_status lock_range(struct compound *c)
 
 	if (!status)
 		status = nfs4_check_grace(c, args->reclaim);
+	if (!status && !args->reclaim)
+		status = nfs4_check_record(c);
 	if (status)
 		return status;
 	if (!(state->open->access & (span_of(args).exclusive ? SHARE_WRITE : SHARE_READ)))
@@ -151,6 +153,8 @@ static enum nfs4_status lock_range(struct compound *c)
 	if (!lock)
 		return refuse_at_limit(c);
 	status = acquire(c, lock);
+	if (!status && state->open != lock->state.open)
+		lock->spans_opens = true;
 	if (!lock->state.seqid && !lock->waiter.queued)
 		nfs4_lock_destroy(lock);
 	return status;

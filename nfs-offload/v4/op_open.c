@@ -98,6 +98,8 @@ static enum nfs4_status check_reservation(struct compound *c, const struct nfs4_
 	bool reclaim = args->claim == CLAIM_PREVIOUS;
 	enum nfs4_status status = nfs4_check_grace(c, reclaim);
 
+	if (!status && !reclaim && args->deny)
+		status = nfs4_check_record(c);
 	if (status || !nfs4_share_conflicts(c->opening.id, own, access, args->deny))
 		return status;
 	return reclaim ? NFS4ERR_RECLAIM_CONFLICT : NFS4ERR_SHARE_DENIED;
@@ -193,7 +195,10 @@ static void recorded(struct task *task)
 	nfs4_resume(c, truncate_if_asked(c));
 }
 
-/* A client gets its first stateid only once it could reclaim that after a crash. */
+/*
+ * A client gets its first stateid only once it could reclaim that after a crash. If its record
+ * cannot be written, it still gets opens that exclude nobody: those it can simply ask for again.
+ */
 static enum nfs4_status record_client(struct compound *c)
 {
 	struct nfs4_client *client = client_of(c);
@@ -207,7 +212,7 @@ static enum nfs4_status record_client(struct compound *c)
 		client->recorded = nfs4_record_add(&client->record);
 	if (!client->recorded)
 		return NFS4ERR_DELAY;
-	if (nfs4_record_is_settled(&client->record))
+	if (nfs4_record_progress(&client->record) != RECORD_CHANGING)
 		return NFS4_OK;
 	nfs4_record_await(&client->record, &c->opening.record, recorded);
 	return NFS4_SUSPENDED;
@@ -270,7 +275,8 @@ static enum nfs4_status created(struct compound *c)
 	opening->created = !c->error && c->fs.created;
 	opening->truncates &= !opening->created;
 	if (opening->created)
-		opening->applied = args->attributes.set;
+		opening->applied = nfs4_applied_at_creation(args->attributes.set,
+							    &opening->what.set, &c->fs.attr);
 	else if (opening->truncates)
 		opening->applied = ATTR(SIZE);
 	if (args->mode == FS_EXCLUSIVE)
@@ -385,6 +391,9 @@ static enum nfs4_status close_file(struct compound *c)
 
 	if (status)
 		return status;
+	/* RFC 5661, 18.2.3: closing one open must not affect the state of another. */
+	if (nfs4_open_carries_other_locks(open))
+		return NFS4ERR_LOCKS_HELD;
 	nfs4_open_destroy(open);
 	c->current.has_stateid = false;
 	/* The stateid that is never valid (RFC 5661, 8.2.3). */

@@ -17,6 +17,10 @@ struct record {
 	/* What the folder should hold, and what it holds or is being changed to. */
 	bool wanted, stored;
 	bool writing;
+	/* The worker's answer. */
+	bool written;
+	/* The last attempt failed, so the folder may or may not hold it. */
+	bool failing;
 	bool may_reclaim;
 	/* The grace period lasts until this one has settled. */
 	bool revoked;
@@ -26,7 +30,7 @@ struct record {
 
 static struct {
 	void *records;
-	unsigned int writing;
+	unsigned int writing, failing;
 	bool in_grace;
 	/* The records that have `may_reclaim` or `revoked`. */
 	unsigned int awaited;
@@ -69,15 +73,18 @@ static void stop_awaiting_one(void)
 
 static void write_record(struct job *job)
 {
-	const struct record *record = container_of(job, struct record, job);
+	struct record *record = container_of(job, struct record, job);
 	char file[sizeof(FILE_PREFIX) + 2 * sizeof(record->name)] = FILE_PREFIX;
 	size_t prefix = strlen(FILE_PREFIX);
 
 	sodium_bin2hex(file + prefix, sizeof(file) - prefix, record->name.digest,
 		       sizeof(record->name));
-	if ((record->stored ? state_write(file, RECORD_VERSION, "", 0) : state_remove(file)) < 0)
-		log_event("NFSv4: locks may not be reclaimed correctly after a restart: %s",
-			  error_text());
+	record->written = (record->stored ? state_write(file, RECORD_VERSION, "", 0)
+					  : state_remove(file)) == 0;
+	if (!record->written && !record->failing)
+		log_event("NFSv4: %s; until that works, %s", error_text(),
+			  record->stored ? "that client gets no locks"
+					 : "nobody gets the locks that its client could reclaim");
 }
 
 static void record_written(struct job *job);
@@ -85,7 +92,7 @@ static void record_written(struct job *job);
 /* One write at a time for each record, so that they land in order. */
 static void synchronize(struct record *record)
 {
-	if (record->writing || record->wanted == record->stored)
+	if (record->writing || (record->wanted == record->stored && !record->failing))
 		return;
 	record->stored = record->wanted;
 	record->writing = true;
@@ -101,6 +108,8 @@ static void settle(struct record *record)
 		SLIST_REMOVE_HEAD(&record->waiters, link);
 		core_post(waiter->core, &waiter->task, waiter->settled);
 	}
+	if (record->failing)
+		return;
 	if (record->revoked)
 		stop_awaiting_one();
 	record->revoked = false;
@@ -115,9 +124,12 @@ static void record_written(struct job *job)
 	locks_enter();
 	record->writing = false;
 	recovery.writing--;
-	synchronize(record);
-	if (!record->writing)
+	recovery.failing += !record->written - record->failing;
+	record->failing = !record->written;
+	if (record->wanted == record->stored)
 		settle(record);
+	else
+		synchronize(record);
 	locks_leave();
 }
 
@@ -146,11 +158,13 @@ void nfs4_record_remove(const struct record_name *name)
 		unwant(record);
 }
 
-bool nfs4_record_is_settled(const struct record_name *name)
+enum record_progress nfs4_record_progress(const struct record_name *name)
 {
 	const struct record *record = find(name);
 
-	return !record || !record->writing;
+	if (record && record->failing)
+		return RECORD_FAILING;
+	return record && record->writing ? RECORD_CHANGING : RECORD_SETTLED;
 }
 
 void nfs4_record_await(const struct record_name *name, struct record_waiter *waiter,
@@ -232,8 +246,16 @@ static void revoke_if_unclaimed(const void *node, VISIT visit, int depth __rte_u
 	unwant(record);
 }
 
+static void retry(const void *node, VISIT visit, int depth __rte_unused)
+{
+	if (visit == postorder || visit == leaf)
+		synchronize(*(struct record *const *)node);
+}
+
 void nfs4_recovery_tick(void)
 {
+	if (recovery.failing)
+		twalk(recovery.records, retry);
 	if (!recovery.in_grace)
 		return;
 	if (recovery.seconds_left > 1)

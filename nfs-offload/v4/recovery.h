@@ -26,9 +26,12 @@ int compare_record_names(const void *a, const void *b);
 /* These two reach the disk later. Adding fails only when memory is out. */
 bool nfs4_record_add(const struct record_name *name);
 void nfs4_record_remove(const struct record_name *name);
-/* Whether the disk has caught up. */
-bool nfs4_record_is_settled(const struct record_name *name);
-/* For a record that is not settled: runs `settled` on this core once it is. */
+
+/* Whether the disk has caught up. A change that has failed is tried again every second. */
+enum record_progress { RECORD_SETTLED, RECORD_CHANGING, RECORD_FAILING };
+
+enum record_progress nfs4_record_progress(const struct record_name *name);
+/* For a record that is changing: runs `settled` on this core once it has, or has failed to. */
 void nfs4_record_await(const struct record_name *name, struct record_waiter *waiter,
 		       void (*settled)(struct task *));
 

@@ -170,6 +170,16 @@ void nfs4_open_set_modes(struct nfs4_open *open, unsigned int access, unsigned i
 	open->deny = deny;
 }
 
+bool nfs4_open_carries_other_locks(const struct nfs4_open *open)
+{
+	const struct nfs4_lock *lock;
+
+	LIST_FOREACH(lock, &open->locks, link)
+		if (lock->spans_opens && lock_owner_holds_any(&lock->locks))
+			return true;
+	return false;
+}
+
 void nfs4_open_destroy(struct nfs4_open *open)
 {
 	while (!LIST_EMPTY(&open->locks))

@@ -44,6 +44,8 @@ struct nfs4_lock {
 	struct nfs4_state state;
 	struct lock_owner locks;
 	struct lock_waiter waiter;
+	/* It has also taken locks through an open other than `state.open`. */
+	bool spans_opens;
 	LIST_ENTRY(nfs4_lock) link;
 	uint8_t owner[];
 };
@@ -69,6 +71,8 @@ struct stateid nfs4_state_advance(struct nfs4_state *state);
 struct nfs4_open *nfs4_open_create(const struct state_key *key, struct fs_id id,
 				   struct fs_hold *hold);
 void nfs4_open_set_modes(struct nfs4_open *open, unsigned int access, unsigned int deny);
+/* Whether destroying it could free locks that were taken through another open. */
+bool nfs4_open_carries_other_locks(const struct nfs4_open *open);
 /* With the locks that were taken through it. */
 void nfs4_open_destroy(struct nfs4_open *open);
 

@@ -121,6 +121,15 @@ enum nfs4_status nfs4_check_grace(struct compound *c, bool reclaim)
 									      : NFS4ERR_NO_GRACE;
 }
 
+enum nfs4_status nfs4_check_record(struct compound *c)
+{
+	enum record_progress progress = nfs4_record_progress(&client_of(c)->record);
+
+	if (progress == RECORD_FAILING)
+		return NFS4ERR_SERVERFAULT;
+	return progress == RECORD_CHANGING ? NFS4ERR_DELAY : NFS4_OK;
+}
+
 void nfs4_put_next_stateid(struct compound *c, struct nfs4_state *state)
 {
 	c->current.stateid = nfs4_state_advance(state);

@@ -73,6 +73,7 @@ ATTRIBUTES = {
     "locations": (24, Reader.locations, None),
     "mode": (33, Reader.u32, u32),
     "owner": (36, Reader.text, opaque),
+    "owner_group": (37, Reader.text, opaque),
     "space_total": (44, Reader.u64, None),
     "time_modify_set": (54, None, lambda time: u32(1) + u64(time[0]) + u32(time[1])),
     "mode_umask": (81, None, lambda pair: u32(*pair)),

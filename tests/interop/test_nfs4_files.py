@@ -189,6 +189,16 @@ def test_holes_are_made_found_and_read(alice, home):
     assert (home / "file").stat().st_blocks * 512 >= 2**20
 
 
+@pytest.mark.parametrize("asked", ["1000", "1001"])
+def test_a_new_file_is_not_said_to_have_an_owner_that_it_did_not_get(alice, home, asked):
+    home.chmod(0o777)
+    for make, numbers in [(op.create("folder", owner=asked, owner_group=asked), [36, 37]),
+                          (op.open_("file", how=0, owner_group=asked), [37])]:
+        made = alice.do(alice.at(home), make, uid=1000)
+        assert made.applied == (numbers if asked == "1000" else [])
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in home.iterdir()} == {(1000, 1000)}
+
+
 def test_copy_sees_unstable_writes_and_replaces_cached_pages(alice, home):
     data = random.Random(2).randbytes(100_000)
     (source, _), (target, _) = alice.open(home / "source"), alice.open(home / "target")

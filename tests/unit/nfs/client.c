@@ -251,14 +251,19 @@ void compound_begin(struct client *client, bool cache_this, const char *name)
 	put_handle(name);
 }
 
-void add_open(bool reclaim)
+void add_open_as(uint32_t owner, uint32_t deny, bool reclaim)
 {
-	/* No sequence number, client id or owner's name, and no creating. */
-	PUT(add_operation(OP_OPEN), 0, SHARE_BOTH, 0, 0, 0, 0, false);
+	/* No sequence number or client id, and no creating. */
+	PUT(add_operation(OP_OPEN), 0, SHARE_BOTH, deny, 0, 0, sizeof(owner), owner, false);
 	if (reclaim)
 		PUT(&call, CLAIM_PREVIOUS, 0);
 	else
 		PUT(&call, CLAIM_FH);
+}
+
+void add_open(bool reclaim)
+{
+	add_open_as(0, 0, reclaim);
 }
 
 void add_lock(bool reclaim)

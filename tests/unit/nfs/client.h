@@ -51,8 +51,9 @@ struct client client_new(const char *name);
 void compound_begin(struct client *client, bool cache_this, const char *name);
 /* Adds an operation, whose arguments go to what this returns. */
 struct xdr_out *add_operation(enum nfs4_opcode code);
-/* Opens the current file. The other two use the current stateid. */
+/* These open the current file. The last two use the current stateid. */
 void add_open(bool reclaim);
+void add_open_as(uint32_t owner, uint32_t deny, bool reclaim);
 void add_lock(bool reclaim);
 void add_close(void);
 enum nfs4_status compound_run(void);

@@ -81,6 +81,20 @@ static void who_misses_one_grace_period_cannot_reclaim_in_the_next(void **state 
 	assert_int_equal(open_and_lock(&unfinished, "other", true), NFS4ERR_NO_GRACE);
 }
 
+static void a_close_frees_no_lock_of_another_open(void **state __rte_unused)
+{
+	struct client client = client_new("client"), other = client_new("other");
+
+	assert_int_equal(open_and_lock(&client, "file", false), NFS4_OK);
+	compound_begin(&client, true, "file");
+	add_open_as(1, 0, false);
+	add_lock(false);
+	add_open(false);
+	add_close();
+	assert_int_equal(compound_run(), NFS4ERR_LOCKS_HELD);
+	assert_int_equal(test_lock(&other), NFS4ERR_DENIED);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -88,6 +102,7 @@ int main(void)
 		SERVER_TEST(a_stall_of_the_server_expires_nobody),
 		SERVER_TEST(a_client_is_on_record_only_while_it_uses_files),
 		SERVER_TEST(who_misses_one_grace_period_cannot_reclaim_in_the_next),
+		SERVER_TEST(a_close_frees_no_lock_of_another_open),
 	};
 
 	return cmocka_run_group_tests(tests, group_up, network_down);

@@ -3,6 +3,7 @@
 #include <net/if.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <sodium.h>
@@ -222,6 +223,70 @@ static void a_host_that_misses_the_grace_period_loses_its_record(void **state __
 	close(silent);
 }
 
+/* A folder in a file's place can be neither written nor unlinked. */
+static void obstruct(const char *prefix, const struct sample *sample, bool obstructed)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), STATE_FOLDER "/%s%s", prefix, sample->name);
+	unlink(path);
+	assert_int_equal(obstructed ? mkdir(path, 0700) : rmdir(path), 0);
+}
+
+static void a_client_without_a_record_gets_only_what_excludes_nobody(void **state __rte_unused)
+{
+	struct client client = client_new("sample");
+
+	obstruct(".", &nfs4_client, true);
+	compound_begin(&client, true, "file");
+	add_open(false);
+	assert_int_equal(compound_run(), NFS4_OK);
+	assert_int_equal(open_and_lock(&client, "file", false), NFS4ERR_SERVERFAULT);
+	compound_begin(&client, true, "file");
+	add_open_as(0, SHARE_WRITE, false);
+	assert_int_equal(compound_run(), NFS4ERR_SERVERFAULT);
+	obstruct(".", &nfs4_client, false);
+	stay_for(&client, 2);
+	assert_int_equal(count_records("nfs4-client-"), 1);
+	assert_int_equal(open_and_lock(&client, "file", false), NFS4_OK);
+}
+
+static void an_expired_client_keeps_its_locks_while_its_record_stays(void **state __rte_unused)
+{
+	struct client silent = client_new("sample"), live = client_new("live");
+
+	assert_int_equal(open_and_lock(&silent, "file", false), NFS4_OK);
+	obstruct("", &nfs4_client, true);
+	stay_for(&live, LEASE_SECONDS + 10);
+	assert_int_equal(test_lock(&live), NFS4ERR_DENIED);
+	obstruct("", &nfs4_client, false);
+	stay_for(&live, 3);
+	assert_int_equal(test_lock(&live), NFS4_OK);
+}
+
+static void assert_grace_lasts_while_it_stays(const struct sample *sample,
+					      unsigned int retry_seconds)
+{
+	server_stop();
+	store(sample->name, contents_of(sample));
+	assert_int_equal(server_resume(), 0);
+	obstruct("", sample, true);
+
+	struct client live = client_new("live");
+
+	stay_for(&live, LEASE_SECONDS + 10);
+	assert_int_equal(test_lock(&live), NFS4ERR_GRACE);
+	obstruct("", sample, false);
+	stay_for(&live, retry_seconds + 1);
+	assert_int_equal(test_lock(&live), NFS4_OK);
+}
+
+static void the_grace_period_outlasts_the_records_of_the_absent(void **state __rte_unused)
+{
+	assert_grace_lasts_while_it_stays(&nfs4_client, 1);
+	assert_grace_lasts_while_it_stays(&nsm_host, LEASE_SECONDS);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -231,6 +296,9 @@ int main(void)
 		SERVER_TEST(a_copy_of_a_record_is_left_alone),
 		SERVER_TEST(an_unlock_does_not_overtake_a_lock_that_awaits_its_record),
 		SERVER_TEST(a_host_that_misses_the_grace_period_loses_its_record),
+		SERVER_TEST(a_client_without_a_record_gets_only_what_excludes_nobody),
+		SERVER_TEST(an_expired_client_keeps_its_locks_while_its_record_stays),
+		SERVER_TEST(the_grace_period_outlasts_the_records_of_the_absent),
 	};
 
 	return cmocka_run_group_tests(tests, group_up, network_down);

@@ -59,7 +59,11 @@ void fill_randomly(uint8_t *bytes, size_t length)
 
 void peer_open(struct peer *peer, unsigned int port, unsigned int core, enum ibv_qp_type type)
 {
-	static const struct qp_ops ops = { take_receive, received, sent, event, failed };
+	static const struct qp_ops ops = { .take_receive = take_receive,
+					   .received = received,
+					   .sent = sent,
+					   .event = event,
+					   .failed = failed };
 
 	*peer = (struct peer){ .core = poll_core(core),
 			       .pd = { &peer->table },

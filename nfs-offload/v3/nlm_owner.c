@@ -37,7 +37,8 @@ struct blocked {
 	uint64_t length;
 	/* GRANTED has been sent in vain, so nothing has the struct. */
 	bool unheard;
-	/* The process had a lock in this range already, which it counts on whatever comes of this.
+	/*
+	 * The process had a lock in this range already, which it counts on whatever comes of this.
 	 */
 	bool upgrades;
 	uint64_t sent_at;
@@ -161,8 +162,10 @@ static void grant_answered(struct callback *callback, struct xdr_in *results)
 		return;
 	xdr_opaque(results, NLM_OPAQUE_MAX);
 	status = xdr_u32(results);
-	/* A client refuses the second copy of a grant that it took, so a late refusal means
-	 * nothing. */
+	/*
+	 * A client refuses the second copy of a grant that it took, so a late refusal means
+	 * nothing.
+	 */
 	if (results->failed ||
 	    (status != NLM4_GRANTED && core_now() - blocked->sent_at > BEFORE_ANY_REPEAT))
 		return;

@@ -1,4 +1,5 @@
-/* The operations that make and end clients and sessions (RFC 5661, 18.33 to 18.37, 18.50, 18.51).
+/*
+ * The operations that make and end clients and sessions (RFC 5661, 18.33 to 18.37, 18.50, 18.51).
  */
 #include <inttypes.h>
 #include <stdio.h>

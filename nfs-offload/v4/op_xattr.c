@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <sys/xattr.h>
 
+#include <isa-l/crc.h>
+
 #include "nfs-offload/v4/steps.h"
 
 enum { SETXATTR4_EITHER, SETXATTR4_CREATE, SETXATTR4_REPLACE };
@@ -64,7 +66,15 @@ static void decode_listxattrs(struct xdr_in *in, union arguments *args)
 	args->list.max_bytes = xdr_u32(in);
 }
 
-/* A cookie is the number of names that the client has had. */
+/*
+ * A cookie holds how many names the client has had, and their checksum. So a listing fails when one
+ * of those goes meanwhile, instead of skipping a name.
+ */
+static uint64_t cookie_before(const char *names, const char *name, uint32_t count)
+{
+	return (uint64_t)crc32_gzip_refl(0, (const uint8_t *)names, name - names) << 32 | count;
+}
+
 static enum nfs4_status put_names(struct compound *c)
 {
 	struct xdr_out *results = results_of(c);
@@ -72,12 +82,12 @@ static enum nfs4_status put_names(struct compound *c)
 	int64_t room = (int64_t)MIN(c->args.list.max_bytes, nfs4_reply_room(c)) - LIST_HEADER_BYTES;
 	uint32_t skipped = 0, count = 0;
 
-	for (; name < end && skipped < c->args.list.cookie; skipped++)
+	for (; name < end && skipped < (uint32_t)c->args.list.cookie; skipped++)
 		name += strlen(name) + 1;
-	if (skipped < c->args.list.cookie)
+	if (cookie_before(c->buffer, name, skipped) != c->args.list.cookie)
 		return NFS4ERR_BAD_COOKIE;
-	xdr_put_u32(results, 0);
 
+	size_t checksum_position = xdr_put_blank(results);
 	size_t cookie_position = xdr_put_blank(results);
 	size_t count_position = xdr_put_blank(results);
 
@@ -89,6 +99,7 @@ static enum nfs4_status put_names(struct compound *c)
 	}
 	if (room < 0 && !count)
 		return NFS4ERR_TOOSMALL;
+	xdr_patch_u32(results, checksum_position, cookie_before(c->buffer, name, 0) >> 32);
 	xdr_patch_u32(results, cookie_position, skipped + count);
 	xdr_patch_u32(results, count_position, count);
 	xdr_put_bool(results, name >= end);

@@ -1,4 +1,5 @@
-/* The numbers of NFSv4.1 (RFC 5661) and 4.2 (RFC 7862, 8275, 8276) that more than one file needs.
+/*
+ * The numbers of NFSv4.1 (RFC 5661) and 4.2 (RFC 7862, 8275, 8276) that more than one file needs.
  */
 #pragma once
 

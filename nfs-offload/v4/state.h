@@ -29,7 +29,8 @@ struct nfs4_open {
 	struct nfs4_state state;
 	/* SHARE_ bits. */
 	_Atomic uint8_t access, deny;
-	/* A uid, shifted up by 8, and the SHARE_ bits that the file's permissions then allowed it.
+	/*
+	 * A uid, shifted up by 8, and the SHARE_ bits that the file's permissions then allowed it.
 	 */
 	_Atomic uint64_t granted;
 	struct fs_handle file;

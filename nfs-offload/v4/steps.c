@@ -99,7 +99,8 @@ enum nfs4_status nfs4_check_io(struct compound *c, const struct cursor *file,
 	if (unlikely(!(atomic_load_explicit(&open->access, memory_order_relaxed) & access))) {
 		if (access == SHARE_WRITE)
 			return NFS4ERR_OPENMODE;
-		/* A writer may read, to fill a page, as far as permissions and other opens allow.
+		/*
+		 * A writer may read, to fill a page, as far as permissions and other opens allow.
 		 */
 		return open->deny & SHARE_READ ? step(c)
 					       : check_anonymous_io(c, file, access, step);

@@ -22,7 +22,8 @@ enum nfs4_status nfs4_check_io(struct compound *c, const struct cursor *file,
 			       struct stateid stateid, unsigned int access, step_fn *step);
 /* Under the mutex: whether the client may now reclaim, or else take new locks. */
 enum nfs4_status nfs4_check_grace(struct compound *c, bool reclaim);
-/* Under the mutex: whether a new lock or share reservation of the client would survive a restart.
+/*
+ * Under the mutex: whether a new lock or share reservation of the client would survive a restart.
  */
 enum nfs4_status nfs4_check_record(struct compound *c);
 /* Under the mutex: encodes the state's next stateid, which becomes the current one. */

@@ -230,3 +230,13 @@ def test_extended_attributes(alice, home):
     assert alice.status(file, op.listxattrs(limit=20)) == Status.TOOSMALL
     alice.do(file, op.removexattr("a"))
     assert sorted(os.listxattr(home / "file")) == ["user.b", "user.c"]
+
+
+def test_a_listing_of_attributes_skips_no_name(alice, home):
+    (home / "file").touch()
+    for name in "abc":
+        os.setxattr(home / "file", f"user.{name}", b"")
+    file = alice.at(home / "file")
+    first = alice.do(file, op.listxattrs(limit=24))
+    os.removexattr(home / "file", os.listxattr(home / "file")[0])
+    assert alice.status(file, op.listxattrs(first.cookie)) == Status.BAD_COOKIE

@@ -2,6 +2,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <isa-l/crc.h>
+
 #include "nfs-offload/cache/cache.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -11,7 +13,7 @@
 enum { INPUTS_PER_START = 200 };
 
 /* Made when the process starts, so that no input holds it. */
-static uint64_t secret[2];
+static uint8_t secret[16];
 /* How every handle of the export begins, with its length. */
 static uint8_t handle_start[3 * XDR_UNIT];
 static unsigned int inputs_left = INPUTS_PER_START;
@@ -75,12 +77,23 @@ void files_reset(void)
 	set_handle_token("$lnk", "link");
 }
 
+/* By checksum, since libFuzzer would learn the secret from memmem and put it in its inputs. */
+static bool shows_secret(const uint8_t *at, const uint8_t *end)
+{
+	uint32_t checksum = crc32_gzip_refl(0, secret, sizeof(secret));
+
+	for (; (at = memchr(at, secret[0], end - at)) && (size_t)(end - at) >= sizeof(secret); at++)
+		if (crc32_gzip_refl(0, at, sizeof(secret)) == checksum)
+			return true;
+	return false;
+}
+
 void files_check_reply(const void *bytes, size_t length)
 {
 	const uint8_t *handle = memmem(bytes, length, handle_start, sizeof(handle_start));
 	size_t handle_bytes = XDR_UNIT + xdr_padded(load_be32(handle_start));
 
-	REQUIRE(!memmem(bytes, length, secret, sizeof(secret)));
+	REQUIRE(!shows_secret(bytes, (const uint8_t *)bytes + length));
 	if (handle && range_fits(handle - (const uint8_t *)bytes, handle_bytes, length))
 		token_set("$got", handle, handle_bytes);
 }

@@ -83,7 +83,9 @@ static void a_chunk_header_that_decodes_encodes_to_the_same_bytes(void **state)
 		decoded++;
 		start = chunks_encode(&header, again + sizeof(again));
 		assert_int_equal(start - again, xdr_left(&in));
-		assert_memory_equal(start, words, sizeof(words) - xdr_left(&in));
+		/* Several Read chunks are put in order. */
+		if (header.read_count <= 1)
+			assert_memory_equal(start, words, sizeof(words) - xdr_left(&in));
 	}
 	assert_true(decoded > 10000);
 }

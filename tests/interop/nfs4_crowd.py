@@ -13,8 +13,8 @@ from nfs4_client import Client, Connection
 
 RENEWAL_SECONDS = 60
 LIFE_SECONDS = 600
-# The server gives connections half of its descriptors, so this works with a limit of 20,000.
-CLIENTS_PER_CONNECTION = 2
+# One address may have 4,096 connections.
+CLIENTS_PER_CONNECTION = 4
 
 
 def main(server, count):

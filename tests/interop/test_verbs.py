@@ -113,7 +113,7 @@ def test_an_installed_copy_serves_a_user_that_the_socket_admits(daemon):
     assert str(prefix) in daemon.run([rnic, "run", "printenv", "LD_PRELOAD"])
     daemon.scratch.joinpath("control").chmod(0o660)
     output = daemon.run([*AS_NOBODY, rnic, "run", "true"], check=False)
-    assert output.status == 1 and "may not use" in output
+    assert output.status == 1 and "Permission denied" in output
 
 
 def status_of(pid, field):

@@ -16,7 +16,7 @@ from cpus import Placement
 from rows import Plan, Row, figure
 
 # The table is Markdown, as in docs/performance.md.
-LINE = "| {:<22} | {:>6} | {:>8} | {:<13} | {:>6} | {:>14} | {:>12} | {:<26} |"
+LINE = "| {:<22} | {:>6} | {:>8} | {:<13} | {:>8} | {:>18} | {:>12} | {:<26} |"
 
 
 def describe(row: Row) -> str:
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them here, as SVG")
     parser.add_argument("--only", action="append", metavar="PATTERN",
                         help="measure only the rows that match, such as 'nfs-read-*'; may repeat")
-    parser.add_argument("--rounds", type=int, default=7, help="each ratio is their median (7)")
+    parser.add_argument("--rounds", type=int, default=5, help="each ratio is their median (5)")
     parser.add_argument("--seconds", type=float, default=1, help="how long a round lasts (1)")
     parser.add_argument("--wide", action="store_true",
                         help="measure the inputs that nothing was tuned for, instead")

@@ -107,7 +107,8 @@ static bool is_positive(const struct packet *packet)
 	return (syndrome_of(packet) & SYNDROME_KIND_MASK) == SYNDROME_KIND_ACK;
 }
 
-struct page *completer_page_for(const struct transport *self, const struct packet *packet, uint32_t *within)
+struct page *completer_page_for(const struct transport *self, const struct packet *packet,
+				uint32_t *within)
 {
 	const struct requester *requester = &self->requester;
 	const struct wr *wr = requester->oldest;

@@ -64,7 +64,8 @@ static bool admits(struct transport *self, struct packet *packet)
 	}
 
 	uint32_t within;
-	struct page *page = packet->traits & IS_RESPONSE ? completer_page_for(self, packet, &within) : NULL;
+	struct page *page =
+		packet->traits & IS_RESPONSE ? completer_page_for(self, packet, &within) : NULL;
 
 	if (!page)
 		return is_intact(packet);

@@ -256,8 +256,10 @@ static bool may_send(const struct transport *self)
 	const struct requester *requester = &self->requester;
 	const struct wr *oldest = requester->oldest;
 	/* Else a Read as long as the window would leave the peer idle until it had all arrived. */
-	bool after_read = oldest != requester->current && wr_reads(oldest) && wr_reads(requester->current);
-	uint32_t start = after_read ? psn_add(oldest->first_psn, oldest->psn_count) : requester->unacknowledged;
+	bool after_read =
+		oldest != requester->current && wr_reads(oldest) && wr_reads(requester->current);
+	uint32_t start = after_read ? psn_add(oldest->first_psn, oldest->psn_count)
+				    : requester->unacknowledged;
 
 	return (self->qp.state == IBV_QPS_RTS || self->qp.state == IBV_QPS_SQD) &&
 	       !self->recovery.paused &&

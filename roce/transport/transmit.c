@@ -160,7 +160,8 @@ static void prefetch_ahead(const struct buffer *payload, uint32_t offset, uint32
 		const uint8_t *bytes = payload->pages[at / PAGE_BYTES]->bytes;
 		uint64_t stop = MIN(RTE_ALIGN_FLOOR(at, PAGE_BYTES) + PAGE_BYTES, end);
 
-		for (at = RTE_ALIGN_FLOOR(at, RTE_CACHE_LINE_SIZE); at < stop; at += RTE_CACHE_LINE_SIZE)
+		for (at = RTE_ALIGN_FLOOR(at, RTE_CACHE_LINE_SIZE); at < stop;
+		     at += RTE_CACHE_LINE_SIZE)
 			rte_prefetch0(bytes + at % PAGE_BYTES);
 	}
 }

@@ -184,7 +184,8 @@ static inline void requester_complete(struct transport *self, enum ibv_wc_status
 
 /* completer.c */
 /* The slab page that a full packet belongs in, at `*within`, if it is intact; or NULL. */
-struct page *completer_page_for(const struct transport *self, const struct packet *packet, uint32_t *within);
+struct page *completer_page_for(const struct transport *self, const struct packet *packet,
+				uint32_t *within);
 /* Only finishes requests. */
 void completer_receive(struct transport *self, const struct packet *packet);
 

@@ -75,8 +75,9 @@ VECTOR_INLINE __m512i take(enum copying copying, uint8_t *to, const uint8_t *fro
 			   size_t length)
 {
 	__mmask64 used = _bzhi_u64(UINT64_MAX, length);
-	__m512i block = copying == STREAM || length == BLOCK ? _mm512_loadu_si512(from + at)
-					: _mm512_maskz_loadu_epi8(used, from + at);
+	__m512i block = copying == STREAM || length == BLOCK
+				? _mm512_loadu_si512(from + at)
+				: _mm512_maskz_loadu_epi8(used, from + at);
 
 	if (copying == STREAM)
 		_mm512_stream_si512((void *)(to + at), block);

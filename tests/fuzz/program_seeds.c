@@ -35,8 +35,7 @@ PROGRAM_TARGET(nfsacl, NFSACL_PROGRAM, NFS3_VERSION,
 	"0 ; 1 $fil 15 ; 0x101 $dir 5 ; 1 $lnk 10 ; 1 $fil 16",
 	"2 $fil 1 5 5 1 0 6 2 1000 4 4 0 4 16 0 6 32 0 0 0 0 ; 1 $fil 3 ; 0x10106 $fil 0 0 9",
 	"2 $fil 1 4 4 1 0 6 4 0 4 16 0 4 32 0 0 0 0 ; 0x102 $fil 1 0*4 ; 0x10002 $fil 1 0 0*6",
-	"2 $dir 5 3 3 1 0 7 4 0 5 32 0 5 5 5 0x1001 0 7 0x1004 0 5 0x1008 9 7 0x1010 0 5 0x1020 0 0 ;"
-	" 1 $dir 15 ; 0x10008 $dir 'f' 0 0*6 ; 1 $got 15 ; 2 $dir 4 0*4");
+	"2 $dir 5 3 3 1 0 7 4 0 5 32 0 5 5 5 0x1001 0 7 0x1004 0 5 0x1008 9 7 0x1010 0 5 0x1020 0 0 ; 1 $dir 15 ; 0x10008 $dir 'f' 0 0*6 ; 1 $got 15 ; 2 $dir 4 0*4");
 
 PROGRAM_TARGET(mount, MOUNT_PROGRAM, MOUNT_VERSION,
 	"0 ; 1 '/run/data' ; 2 ; 5 ; 3 '/run/data' ; 4",

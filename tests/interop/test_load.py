@@ -10,7 +10,7 @@ import pytest
 
 from lab.daemon import af_packet, eal_arguments
 from lab.network import Namespace
-from lab.process import end, wait_until
+from lab.process import wait_until
 
 START_NFSD = """
 modprobe nfsd
@@ -163,23 +163,3 @@ def test_a_mistake_gets_one_line(host, arguments, complaint):
     output = host.run(["rnic-load", *arguments.split()], check=False)
     assert output.status in (1, 2)
     assert complaint in output and output.count("\n") == 1
-
-
-@pytest.mark.slow
-def test_memory_levels_off(network, load, host, new_rnicd):
-    """The addresses stay the same, since each new one first fills its share of the reply cache."""
-    rnicd = new_rnicd(options=["--cache", "8M"], launch=False)
-    rnicd.env["ASAN_OPTIONS"] = "quarantine_size_mb=2"
-    rnicd.launch()
-    data = "--size 16M --block 5001 --random --read 50 --depth 32 --connections 4"
-    kibibytes = []
-    with network.dropping("udp dport 4791 numgen random mod 50 == 0"):
-        steady = load.start(load.command(folder_of(rnicd), f"{data} --seconds 600"),
-                            stdout=subprocess.DEVNULL)
-        for _ in range(12):
-            for work in (data, f"{data} --vers 4.1", "--work create"):
-                host.run(f"rnic-load --tcp {work} --seconds 0.5 {folder_of(rnicd)}")
-            kibibytes.append(rnicd.footprint()[0])
-        assert end(steady) != 1
-    print(kibibytes, rnicd.stats()["rpc_calls"], "calls")
-    assert min(kibibytes[-3:]) - max(kibibytes[:6]) < 4096

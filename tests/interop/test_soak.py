@@ -5,6 +5,7 @@ import os
 import random
 import socket
 import time
+from pathlib import Path
 
 import pytest
 
@@ -99,6 +100,13 @@ def send_damaged_frames(network, guest, rnicd, workers):
             time.sleep(0.05)
 
 
+def footprint(rnicd):
+    """KiB of memory, and descriptors."""
+    process = Path(f"/proc/{rnicd.process.pid}")
+    status = dict(line.split(":") for line in (process / "status").read_text().splitlines())
+    return int(status["RssAnon"].split()[0]), len(list((process / "fd").iterdir()))
+
+
 def meet_every_trouble(network, guest, rnicd, workers):
     with network.dropping("udp dport 4791 numgen random mod 50 == 0"):
         workers.finish_a_round()
@@ -129,7 +137,7 @@ def test_no_wrong_byte_and_little_growth(network, guest, new_rnicd):
         start, footprints = time.monotonic(), []
         while len(footprints) < 2 or time.monotonic() < start + 60 * MINUTES:
             meet_every_trouble(network, guest, rnicd, workers)
-            footprints.append(rnicd.footprint())
+            footprints.append(footprint(rnicd))
             print(f"{time.monotonic() - start:.0f} s: rounds {workers.rounds()},"
                   f" KiB and descriptors {footprints[-1]}", flush=True)
         workers.stop()
@@ -138,4 +146,4 @@ def test_no_wrong_byte_and_little_growth(network, guest, new_rnicd):
     print({name: count for name, count in counts.items() if count})
     assert counts["roce_dropped_wrong_peer"] and counts["roce_packets_resent"]
     assert footprints[-1][0] - footprints[0][0] < GROWTH_MAX_KIB
-    wait_until(lambda: rnicd.footprint()[1] <= footprints[0][1], "idle files to be closed")
+    wait_until(lambda: footprint(rnicd)[1] <= footprints[0][1], "idle files to be closed")

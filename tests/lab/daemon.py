@@ -104,13 +104,6 @@ class Rnicd(Namespace):
     def stats(self) -> dict[str, int]:
         return json.loads(self.run(["rnic", "stats", "--json"]))
 
-    def footprint(self) -> tuple[int, int]:
-        """KiB of memory, and descriptors."""
-        assert self.process
-        process = Path(f"/proc/{self.process.pid}")
-        status = dict(line.split(":") for line in (process / "status").read_text().splitlines())
-        return int(status["RssAnon"].split()[0]), len(list((process / "fd").iterdir()))
-
     def close(self) -> None:
         try:
             self.stop()

@@ -14,19 +14,6 @@
 
 enum { ANONYMOUS_ID = 65534 };
 
-struct qp_line {
-	const char *wire, *type, *owner;
-	uint32_t qpn, peer_qpn, core;
-	enum ibv_qp_state state;
-	enum ibv_mtu mtu;
-	struct in6_addr peer;
-};
-
-struct qp_list {
-	size_t count;
-	struct qp_line lines[QP_COUNT_MAX];
-};
-
 static json_t *addresses_of(const struct port *port)
 {
 	json_t *addresses = json_array();
@@ -72,65 +59,32 @@ json_t *list_ports(void)
 	return table;
 }
 
-static const char *wire_name(const struct qp *qp)
+static json_t *describe_qp(const struct port *port, const struct qp_summary *qp)
 {
-	enum wire_kind kind = 0;
-
-	while (!wire_of(kind) || wire_of(kind)->qp != qp->wire)
-		kind++;
-	return wire_of(kind)->name;
-}
-
-/* Only copies, since QPs cannot come or go meanwhile. */
-static void note_qp(const struct qp *qp, struct core *owner, void *context)
-{
-	struct qp_list *list = context;
-	struct ibv_qp_attr attributes;
-
-	if (list->count == QP_COUNT_MAX)
-		return;
-
-	struct qp_line *line = &list->lines[list->count++];
-
-	qp_query(qp, &attributes);
-	*line = (struct qp_line){
-		.wire = wire_name(qp),
-		.type = qp->type == IBV_QPT_RC	 ? "rc"
-			: qp->type == IBV_QPT_UC ? "uc"
-						 : "ud",
-		.owner = qp->pd->table->trusted ? "nfs" : "verbs",
-		.qpn = qp->qpn,
-		.state = attributes.qp_state,
-		.core = core_index(owner),
-		.peer_qpn = attributes.dest_qp_num,
-		.mtu = attributes.path_mtu,
+	static const char *const types[] = {
+		[IBV_QPT_RC] = "rc", [IBV_QPT_UC] = "uc", [IBV_QPT_UD] = "ud"
 	};
-	memcpy(&line->peer, &attributes.ah_attr.grh.dgid, sizeof(line->peer));
-}
-
-static json_t *describe_qp(const struct port *port, const struct qp_line *qp)
-{
 	static const char *const states[] = {
 		"reset", "init", "rtr", "rts", "sqd", "sqe", "error"
 	};
 
-	return json_pack("[si ssss i s?oo]", port->name, qp->qpn, qp->wire, qp->type,
-			 states[MIN(qp->state, IBV_QPS_ERR)], qp->owner, qp->core,
-			 ip_is_any(&qp->peer) ? NULL : ip_text(&qp->peer).text,
-			 number_if(qp->peer_qpn, qp->peer_qpn),
-			 number_if(qp->mtu, mtu_bytes(qp->mtu)));
+	return json_pack(
+		"[si ssss i s?oo]", port->name, qp->qpn, wire_of(qp->wire)->name, types[qp->type],
+		states[MIN(qp->state, IBV_QPS_ERR)], qp->trusted ? "nfs" : "verbs", qp->core,
+		ip_is_any(&qp->peer) ? NULL : ip_text(&qp->peer).text,
+		number_if(qp->peer_qpn, qp->peer_qpn), number_if(qp->mtu, mtu_bytes(qp->mtu)));
 }
 
 static int by_peer(const void *left, const void *right)
 {
-	const struct qp_line *a = left, *b = right;
+	const struct qp_summary *a = left, *b = right;
 
 	return memcmp(&a->peer, &b->peer, sizeof(a->peer)) ?: (int)a->qpn - (int)b->qpn;
 }
 
 json_t *list_qps(void)
 {
-	struct qp_list *list = malloc(sizeof(*list));
+	struct qp_summary *list = reallocarray(NULL, QP_COUNT_MAX, sizeof(*list));
 
 	if (!list)
 		return NULL;
@@ -138,11 +92,11 @@ json_t *list_qps(void)
 	json_t *table = table_create("port qpn wire type state owner core peer peer_qpn mtu");
 
 	for (unsigned int i = 0; i < port_count(); i++) {
-		list->count = 0;
-		qps_visit(port_at(i), note_qp, list);
-		qsort(list->lines, list->count, sizeof(*list->lines), by_peer);
-		for (size_t number = 0; number < list->count; number++)
-			table_add_row(table, describe_qp(port_at(i), &list->lines[number]));
+		size_t count = qps_summarise(port_at(i), list);
+
+		qsort(list, count, sizeof(*list), by_peer);
+		for (size_t number = 0; number < count; number++)
+			table_add_row(table, describe_qp(port_at(i), &list[number]));
 	}
 	free(list);
 	return table;

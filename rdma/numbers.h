@@ -31,7 +31,18 @@ bool qp_take_number(struct qp *qp);
 void qp_release_number(const struct qp *qp);
 bool qp_numbers_are_out(const struct port *port);
 
-/* Any thread. The QP stays alive during `visit`, but its core goes on changing it. */
-void qps_visit(const struct port *port,
-	       void (*visit)(const struct qp *qp, struct core *owner, void *context),
-	       void *context);
+/* What other threads may know of a QP. */
+struct qp_summary {
+	struct in6_addr peer;
+	/* A `qpn` of 0 stands for no QP. */
+	uint32_t qpn, peer_qpn;
+	/* enum wire_kind, ibv_qp_type, ibv_qp_state and ibv_mtu, and the index of its core. */
+	uint8_t wire, type, state, mtu, core;
+	/* It belongs to a service of the daemon. */
+	bool trusted;
+};
+
+/* On the QP's core, whenever one of those has changed. */
+void qp_publish(const struct qp *qp);
+/* Any thread. Fills in up to QP_COUNT_MAX, and returns how many. */
+size_t qps_summarise(const struct port *port, struct qp_summary *list);

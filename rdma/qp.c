@@ -37,6 +37,7 @@ struct qp *qp_create(enum wire_kind kind, struct port *port, enum ibv_qp_type ty
 		return NULL;
 	}
 	wire->reset(qp);
+	qp_publish(qp);
 	return qp;
 }
 
@@ -49,6 +50,16 @@ void qp_destroy(struct qp *qp)
 	free(qp);
 }
 
+static void enter_state(struct qp *qp, enum ibv_qp_state state)
+{
+	qp->state = state;
+	qp->draining = state == IBV_QPS_SQD;
+	if (state == IBV_QPS_RESET)
+		qp->wire->reset(qp);
+	else
+		qp->wire->wake(qp);
+}
+
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask,
 	      const struct path *path)
 {
@@ -57,14 +68,11 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask,
 			     ? -EINVAL
 			     : qp->wire->modify(qp, attributes, mask, path);
 
-	if (result < 0 || (to == qp->state && to != IBV_QPS_RESET))
+	if (result < 0)
 		return result;
-	qp->state = to;
-	qp->draining = to == IBV_QPS_SQD;
-	if (to == IBV_QPS_RESET)
-		qp->wire->reset(qp);
-	else
-		qp->wire->wake(qp);
+	if (to != qp->state || to == IBV_QPS_RESET)
+		enter_state(qp, to);
+	qp_publish(qp);
 	return 0;
 }
 
@@ -81,6 +89,7 @@ void qp_fail(struct qp *qp)
 		return;
 	qp->state = IBV_QPS_ERR;
 	qp->wire->wake(qp);
+	qp_publish(qp);
 }
 
 void qp_probe(struct qp *qp)
@@ -102,6 +111,7 @@ void qp_attach(struct qp *qp)
 {
 	qp_slot_of(qp->port->number, qp->qpn)->qp = qp;
 	qp->wire->attach(qp);
+	qp_publish(qp);
 }
 
 int qp_join_multicast(struct qp *qp, const struct in6_addr *group)

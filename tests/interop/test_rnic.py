@@ -14,8 +14,6 @@ from lab.daemon import Rnicd, af_packet, eal_arguments
 from lab.network import Namespace
 from lab.process import BUILD, run, wait_until
 
-pytestmark = pytest.mark.cores
-
 METRICS_PORT = 9587
 
 
@@ -56,6 +54,7 @@ def busy(network):
         yield rnicd
 
 
+@pytest.mark.cores
 def test_status_shows_ports_exports_and_cache(busy):
     status = ask(busy, "status")
     assert f"{busy.ip}/16" in status["ports"][0]["addresses"]
@@ -66,6 +65,7 @@ def test_status_shows_ports_exports_and_cache(busy):
                      busy.run(["rnic", "status"]), re.DOTALL)
 
 
+@pytest.mark.cores
 def test_the_client_and_its_qp_are_listed(busy):
     [client] = ask(busy, "clients")
     assert (client["address"], client["rdma"]) == (busy.client, 1)
@@ -75,6 +75,7 @@ def test_the_client_and_its_qp_are_listed(busy):
 
 
 @pytest.mark.parametrize("command", ["ports", "qps", "clients", "exports", "latency"])
+@pytest.mark.cores
 def test_tables_are_aligned(busy, command):
     titles, *rows = busy.run(["rnic", command]).splitlines()
     assert rows
@@ -84,6 +85,7 @@ def test_tables_are_aligned(busy, command):
             assert title.start() == cell.start() or title.end() == cell.end(), (titles, row)
 
 
+@pytest.mark.cores
 def test_every_operation_is_counted_and_timed(busy):
     def reads():
         return busy.stats()["rpc_read_bytes"] // 4096
@@ -97,6 +99,7 @@ def test_every_operation_is_counted_and_timed(busy):
                      busy.run(["rnic", "stats"]), re.DOTALL)
 
 
+@pytest.mark.cores
 def test_top_shows_only_what_happens_now(busy):
     def rates():
         now = ask(busy, "top", "--count", 1, "--interval", 0.2)
@@ -108,6 +111,7 @@ def test_top_shows_only_what_happens_now(busy):
     assert busy.run(["rnic", "top", "-c", 2, "--interval", 0.05]).count("CALLS/s") == 4
 
 
+@pytest.mark.cores
 def test_wireshark_reads_a_capture(busy, tmp_path):
     assert "40 frames captured" in busy.run(["rnic", "capture", "--count", 40, tmp_path / "wire"])
     frames = tshark(tmp_path / "wire", "frame.interface_name", "frame.packet_flags_direction",
@@ -130,6 +134,7 @@ def test_an_interrupted_capture_is_whole_and_has_looped_frames(new_rnicd, tmp_pa
     assert tshark(tmp_path / "wire", "ip.dst", "frame.cap_len") == [[rnicd.ip, "80"]] * 2
 
 
+@pytest.mark.cores
 def test_promtool_accepts_the_metrics(busy):
     def get(path):
         with busy.socket() as scraper:
@@ -144,6 +149,7 @@ def test_promtool_accepts_the_metrics(busy):
     assert re.search(r'seconds_bucket{protocol="nfs\d",operation="read",le="17.18"} [1-9]', page)
 
 
+@pytest.mark.cores
 def test_dpdk_telemetry_has_the_figures(busy):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as telemetry:
         def query(command):
@@ -158,6 +164,7 @@ def test_dpdk_telemetry_has_the_figures(busy):
                    for name, entry in query("/rnicd/latency").items())
 
 
+@pytest.mark.cores
 def test_listeners_come_and_go(host, busy):
     before = busy.run(["rnic", "listeners"])
     assert "ipv4 rdma 0.0.0.0 20049" in before.splitlines()
@@ -178,10 +185,12 @@ def test_listeners_come_and_go(host, busy):
     ("listeners add sctp 1", "sctp", 1), ("listeners add tcp 70000", "70000", 1),
     ("listeners add tcp 198.19.9.9 1", "198.19.9.9", 1), ("listeners remove tcp 5", "5", 1),
 ])
+@pytest.mark.cores
 def test_a_mistake_gets_one_line(busy, words, cause, status):
     assert cause in refusal(busy, *words.split(), status=status)
 
 
+@pytest.mark.cores
 def test_other_users_may_look_but_not_touch(busy):
     def as_nobody(*words):
         with open(BUILD / "mgmt/rnic") as program:

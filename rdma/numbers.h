@@ -22,7 +22,7 @@ static inline struct qp_slot *qp_slot_of(unsigned int port, uint32_t qpn)
 /* Among thousands, a QP is seldom in the CPU's cache. Wires keep what each packet needs first. */
 static inline void qp_prefetch(const struct qp *qp)
 {
-	for (unsigned int line = 0; line < 8; line++)
+	for (unsigned int line = 0; line < 10; line++)
 		__builtin_prefetch(RTE_PTR_ADD(qp, line * RTE_CACHE_LINE_SIZE));
 }
 

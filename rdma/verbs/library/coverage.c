@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "rdma/verbs/library/system.h"
+#include "rdma/verbs/system.h"
 
 enum { FIRST_CAPACITY = 256 };
 

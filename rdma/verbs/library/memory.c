@@ -4,7 +4,7 @@
 #include <stdarg.h>
 
 #include "rdma/verbs/library/mirror.h"
-#include "rdma/verbs/library/system.h"
+#include "rdma/verbs/system.h"
 
 /* Each edge of adopted memory can cost the program one of its 65,530 mappings. */
 enum { ADOPTED_EDGES_MAX = 20000 };

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "rdma/verbs/library/system.h"
+#include "rdma/verbs/shared_file.h"
 
 enum {
 	READ_WRITE = PROT_READ | PROT_WRITE,
@@ -179,6 +179,8 @@ static bool adopt(const struct mapping *mapping)
 	for (uintptr_t at = span.start; at < span.end; at += PIECE_BYTES)
 		if (!adopt_piece(at, MIN(span.end - at, PIECE_BYTES)))
 			return false;
+	if (span_bytes(span) >= HUGE_PAGE_BYTES)
+		system_madvise((void *)span.start, span_bytes(span), MADV_COLLAPSE);
 	return true;
 }
 

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "rdma/verbs/library/memory.h"
-#include "rdma/verbs/library/system.h"
 #include "rdma/verbs/message.h"
+#include "rdma/verbs/shared_file.h"
 #include "rdma/verbs/socket_path.h"
 
 enum { PAGE_ALIGNMENT = 4096, DISCARD_BYTES_MIN = 64 * 1024 };
@@ -145,9 +145,8 @@ static int open_session(struct session *session)
 	session->wake_up_fd = fds[GREETING_WAKE_UP];
 	session->memory_fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
 	if (status == 0) {
-		session->arena = system_mmap(NULL, ARENA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED,
-					     fds[GREETING_ARENA], 0);
-		status = session->arena == MAP_FAILED ? -errno : 0;
+		session->arena = shared_file_map(fds[GREETING_ARENA], 0, ARENA_BYTES);
+		status = session->arena ? 0 : -errno;
 	}
 	if (fds[GREETING_ARENA] >= 0)
 		close(fds[GREETING_ARENA]);
@@ -156,9 +155,10 @@ static int open_session(struct session *session)
 			close(fds[GREETING_MIRROR]);
 		return status;
 	}
-	system_madvise(session->arena, ARENA_BYTES, MADV_DONTDUMP);
 	session->doorbells = (struct doorbells *)session->arena;
 	session->arena_used = sizeof(struct doorbells);
+	/* A program with few queues keeps to small pages. */
+	session->huge_end = HUGE_PAGE_BYTES;
 	memory_use_mirror(session, fds[GREETING_MIRROR]);
 	return 0;
 }
@@ -237,6 +237,17 @@ static unsigned int size_class(size_t bytes)
 	return __builtin_ctz(power_of_two_at_least(MAX(bytes, LINE_BYTES)));
 }
 
+/* The kernel collapses no range that is wholly empty. */
+static void start_huge_page(struct session *session)
+{
+	session->huge_end = roundup(session->arena_used, HUGE_PAGE_BYTES);
+
+	uint8_t *start = session->arena + session->huge_end - HUGE_PAGE_BYTES;
+
+	system_madvise(start, PAGE_ALIGNMENT, MADV_POPULATE_WRITE);
+	system_madvise(start, HUGE_PAGE_BYTES, MADV_COLLAPSE);
+}
+
 void *arena_take(struct session *session, size_t bytes)
 {
 	unsigned int class = size_class(bytes);
@@ -256,6 +267,8 @@ void *arena_take(struct session *session, size_t bytes)
 	if (offset + size > ARENA_BYTES)
 		return NULL;
 	session->arena_used = offset + size;
+	if (size < HUGE_PAGE_BYTES && offset + size > session->huge_end)
+		start_huge_page(session);
 	return session->arena + offset;
 }
 

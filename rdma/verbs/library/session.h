@@ -21,7 +21,7 @@ struct session {
 	bool iwarp;
 	struct verbs_greeting greeting;
 
-	uint64_t arena_used;
+	uint64_t arena_used, huge_end;
 	uint32_t free_blocks[ARENA_SIZE_CLASSES];
 
 	/* By handle index, for the kinds that notices and completions name. */

@@ -15,6 +15,7 @@
 #include "rdma/verbs/service/device.h"
 #include "rdma/verbs/service/queue_pair.h"
 #include "rdma/verbs/service/view.h"
+#include "rdma/verbs/shared_file.h"
 
 COUNTER(verbs_processes_opened, "Processes that have connected")
 COUNTER(verbs_processes_closed, "Processes that have gone, with all that they held freed")
@@ -304,10 +305,9 @@ static bool greet(int socket, int status, const int *fds)
 static bool share_memory(struct application *app)
 {
 	int arena_fd = create_shared_file("rnic-queues", ARENA_BYTES);
-	void *arena = mmap(NULL, ARENA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, arena_fd, 0);
 
-	app->arena = arena == MAP_FAILED ? NULL : arena;
-	app->doorbells = arena;
+	app->arena = shared_file_map(arena_fd, 0, ARENA_BYTES);
+	app->doorbells = (struct doorbells *)app->arena;
 	app->mirror_fd = create_shared_file("rnic-memory", MIRROR_BYTES);
 	app->wake_up.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
@@ -318,9 +318,7 @@ static bool share_memory(struct application *app)
 	};
 	bool shared = app->arena && app->mirror_fd >= 0 && app->wake_up.fd >= 0;
 
-	if (shared)
-		madvise(arena, ARENA_BYTES, MADV_DONTDUMP);
-	else
+	if (!shared)
 		log_event("verbs: cannot share memory with process %d: %m", app->pid);
 	shared = greet(app->socket.fd, shared ? 0 : -ENOMEM, shared ? fds : NULL) && shared;
 	close_if_open(&arena_fd);

@@ -1,7 +1,8 @@
 #include "rdma/verbs/service/view.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
+
+#include "rdma/verbs/shared_file.h"
 
 enum { UNUSED_VIEWS_MAX = 8 };
 
@@ -9,13 +10,11 @@ static bool map(const struct application *app, struct view *view)
 {
 	if (!user_charge(app->user, RESOURCE_VIEW_UNITS, view->length / VIEW_UNIT))
 		return false;
-	view->bytes = mmap(NULL, view->length, PROT_READ | PROT_WRITE, MAP_SHARED, app->mirror_fd,
-			   (off_t)view->start);
-	if (view->bytes == MAP_FAILED) {
+	view->bytes = shared_file_map(app->mirror_fd, view->start, view->length);
+	if (!view->bytes) {
 		user_refund(app->user, RESOURCE_VIEW_UNITS, view->length / VIEW_UNIT);
 		return false;
 	}
-	madvise(view->bytes, view->length, MADV_DONTDUMP);
 	return true;
 }
 

@@ -33,6 +33,7 @@ void transport_apply_attributes(struct transport *self)
 	self->mtu = mtu_bytes(self->attributes.path_mtu);
 	self->mtu_shift = rte_log2_u32(self->mtu);
 	self->access = self->attributes.qp_access_flags;
+	self->timeout_code = self->attributes.timeout;
 	self->reads_max = MAX(self->attributes.max_rd_atomic, 1);
 }
 

@@ -182,12 +182,12 @@ static __attribute__((noinline)) void receive_chain(struct rte_mbuf *frame)
 
 static void receive_burst(struct rte_mbuf **frames, unsigned int frame_count)
 {
+	for (unsigned int i = 0; i < frame_count; i++)
+		rte_prefetch0(rte_pktmbuf_mtod(frames[i], void *));
 	for (unsigned int i = 0; i < frame_count; i++) {
 		struct rte_mbuf *frame = frames[i];
 		struct packet packet;
 
-		if (i + 1 < frame_count)
-			rte_prefetch0(rte_pktmbuf_mtod(frames[i + 1], void *));
 		if (likely(frame->nb_segs == 1))
 			receive_parsed(frame,
 				       packet_parse(rte_pktmbuf_mtod(frame, uint8_t *),

@@ -40,7 +40,7 @@ static bool awaits_response(const struct transport *self)
 /* The wait that the QP's attributes ask for; 0 stands for no limit (IBTA 9.7.6.1.3). */
 static uint64_t patience(const struct transport *self)
 {
-	uint8_t code = self->attributes.timeout;
+	uint8_t code = self->timeout_code;
 
 	return code ? UINT64_C(4096) << MAX(code, PATIENCE_CODE_MIN) : 0;
 }
@@ -230,8 +230,11 @@ void recovery_note_progress(struct transport *self, uint32_t acknowledged)
 		recovery->paused = false;
 		go_back(self);
 	}
+	/* Left to fire, it would fetch the QP from memory again for nothing. */
 	if (awaits_response(self))
 		wait_for(recovery, recovery->timeout);
+	else
+		timer_cancel(&recovery->timer);
 }
 
 void recovery_note_gap(struct transport *self, uint32_t count)

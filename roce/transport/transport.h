@@ -94,7 +94,7 @@ struct transport {
 	uint32_t peer_qpn;
 	uint16_t mtu;
 	uint8_t mtu_shift, service;
-	uint8_t access, reads_max;
+	uint8_t access, reads_max, timeout_code;
 	bool scheduled, failure_reported;
 	/* Set from any core, when a service of the daemon takes over our peer. */
 	atomic_bool displaced;

@@ -64,16 +64,40 @@ void handle_decode(struct handle *handle, struct xdr_in *in)
 	xdr_fixed(in, handle->bytes, handle->length);
 }
 
+static bool take_data(struct operation *operation, uint32_t start, const uint8_t *bytes,
+		      uint32_t length)
+{
+	if (operation->action != DO_READ || !range_fits(start, length, operation->length))
+		return false;
+	operation->client->phase->check_data(operation, start, bytes, length);
+	operation->checked += length;
+	return true;
+}
+
+static bool take_placed(struct foreign_memory *data, uint64_t offset, const void *bytes,
+			uint32_t length)
+{
+	struct client *client = container_of(data, struct client, data);
+	struct operation *operation = &client->operations[offset / pattern_stripe_size()];
+
+	return operation->awaited &&
+	       take_data(operation, offset % pattern_stripe_size(), bytes, length);
+}
+
 void read_data_decode(struct operation *operation, struct xdr_in *in)
 {
 	const struct rpc_request *request = &operation->request;
 
 	operation->count = xdr_up_to(in, request->data.length);
-	if (!request->placed)
-		operation->data = xdr_take(in, operation->count);
-	else if (xdr_padded(request->placed) == xdr_padded(operation->count))
-		operation->data = operation->client->inbox + request->data.offset;
-	else
+	if (!request->placed) {
+		const uint8_t *bytes = xdr_take(in, operation->count);
+
+		if (bytes)
+			take_data(operation, 0, bytes, operation->count);
+	} else if (xdr_padded(request->placed) != xdr_padded(operation->count)) {
+		xdr_fail(in);
+	}
+	if (operation->checked != operation->count)
 		xdr_fail(in);
 }
 
@@ -82,6 +106,8 @@ static void send_request(struct operation *operation)
 	struct client *client = operation->client;
 
 	if (client->connection) {
+		operation->checked = 0;
+		operation->awaited = true;
 		rpc_request_on(client->connection, &operation->request);
 		return;
 	}
@@ -135,6 +161,7 @@ static void on_reply(struct rpc_request *request, int error, struct xdr_in *resu
 	struct client *client = operation->client;
 	uint32_t status = error ? 0 : dialect()->decode(operation, results);
 
+	operation->awaited = false;
 	if (unlikely(status == STATUS_DELAY || status == STATUS_GRACE) && !load_failed) {
 		timer_arm(&operation->retry, RETRY_DELAY, retry);
 		return;
@@ -154,24 +181,11 @@ static void on_reply(struct rpc_request *request, int error, struct xdr_in *resu
 		core_post(control_core(), &client->task, client->phase_done);
 }
 
-static uint32_t inbox_share(bool timed)
-{
-	if (settings.work != WORK_IO)
-		return LIST_REPLY_BYTES;
-	return roundup(timed ? settings.block : pattern_stripe_size(), PAGE_BYTES);
-}
-
 static void start_phase(struct task *task)
 {
 	struct client *client = container_of(task, struct client, task);
 	uint32_t depth = client->phase->serial ? 1 : client->depth;
 
-	for (uint32_t i = 0; i < depth; i++) {
-		struct rpc_request *request = &client->operations[i].request;
-
-		request->data.offset = i * inbox_share(client->phase->timed);
-		request->long_reply.offset = request->data.offset;
-	}
 	client->step = 0;
 	client->next_block = 0;
 	client->deadline = core_now() + settings.duration;
@@ -226,8 +240,6 @@ void client_connect(struct client *client, void (*done)(struct task *))
 
 static void prepare_operation(struct client *client, unsigned int slot)
 {
-	struct rpc_window inbox = { .region = &client->regions[REGION_INBOX] };
-
 	client->operations[slot] = (struct operation){
 		.client = client,
 		.slot = slot,
@@ -237,8 +249,8 @@ static void prepare_operation(struct client *client, unsigned int slot)
 			.credentials = &own_credentials,
 			.machine = "rnic-load",
 			.payload.region = &client->regions[REGION_PATTERN],
-			.data = inbox,
-			.long_reply = inbox,
+			.data = { &client->regions[REGION_DATA], slot * pattern_stripe_size() },
+			.long_reply = { &client->regions[REGION_LISTINGS], slot * LIST_REPLY_BYTES },
 			.encode = dialect()->encode,
 			.done = on_reply,
 		},
@@ -248,7 +260,8 @@ static void prepare_operation(struct client *client, unsigned int slot)
 int client_prepare(struct client *client, unsigned int number)
 {
 	uint64_t block_count = settings.work == WORK_IO ? settings.size / settings.block : 0;
-	uint32_t share = settings.connections, inbox_size;
+	uint32_t share = settings.connections;
+	uint32_t listing_bytes = settings.work == WORK_LIST ? LIST_REPLY_BYTES * settings.depth : 0;
 
 	client->number = number;
 	client->core = poll_core(number % poll_core_count());
@@ -256,21 +269,25 @@ int client_prepare(struct client *client, unsigned int number)
 	client->random = random_u64();
 	client->block_count = block_count / share + (number < block_count % share);
 	client->first_block = block_count / share * number + MIN(number, block_count % share);
-	inbox_size = inbox_share(false) * settings.depth;
+	client->data.write = take_placed;
 
 	client->blocks = calloc(client->block_count + 1, sizeof(*client->blocks));
 	client->operations = calloc(settings.depth, sizeof(*client->operations));
-	client->inbox = aligned_alloc(PAGE_BYTES, inbox_size);
-	if (!client->blocks || !client->operations || !client->inbox)
+	client->listings = malloc(listing_bytes + 1);
+	if (!client->blocks || !client->operations || !client->listings)
 		return error_set("no memory for connection %u: lower --depth or --connections",
 				 number);
 	client->regions[REGION_PATTERN] = (struct mr){ .access = IBV_ACCESS_REMOTE_READ,
 						       .length = pattern.memory.length,
 						       .memory = pattern.memory };
-	client->regions[REGION_INBOX] =
+	client->regions[REGION_DATA] =
 		(struct mr){ .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
-			     .length = inbox_size,
-			     .memory = buffer_of_bytes(client->inbox, inbox_size) };
+			     .length = (uint64_t)pattern_stripe_size() * settings.depth,
+			     .memory = { .kind = BUFFER_FOREIGN, .foreign = &client->data } };
+	client->regions[REGION_LISTINGS] =
+		(struct mr){ .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
+			     .length = listing_bytes,
+			     .memory = buffer_of_bytes(client->listings, listing_bytes) };
 	for (unsigned int slot = 0; slot < settings.depth; slot++)
 		prepare_operation(client, slot);
 	return 0;
@@ -280,5 +297,5 @@ void client_release(struct client *client)
 {
 	free(client->blocks);
 	free(client->operations);
-	free(client->inbox);
+	free(client->listings);
 }

@@ -45,6 +45,8 @@ struct operation {
 	/* The slot's, in version 4. */
 	uint32_t sequence;
 	uint64_t started;
+	/* Its call is with the server. */
+	bool awaited;
 
 	enum action action;
 	/* The file, or the folder that has `name`. */
@@ -56,9 +58,8 @@ struct operation {
 	uint64_t block;
 	uint32_t length;
 
-	/* Outcomes: bytes moved or entries listed, and a READ's bytes until the next operation. */
-	uint32_t count;
-	const uint8_t *data;
+	/* Outcomes: bytes moved or entries listed, and how many of a READ's bytes were checked. */
+	uint32_t count, checked;
 	uint64_t verifier;
 	bool at_end;
 	struct handle found;
@@ -82,9 +83,12 @@ struct phase {
 	bool (*next)(struct operation *operation, bool follows);
 	/* Optional. Looks at an operation that succeeded. */
 	void (*check)(struct operation *operation);
+	/* For a phase that reads. Sees the bytes as they arrive, `start` bytes into the READ. */
+	void (*check_data)(const struct operation *operation, uint32_t start, const uint8_t *bytes,
+			   uint32_t length);
 };
 
-enum region { REGION_PATTERN, REGION_INBOX, REGION_COUNT };
+enum region { REGION_PATTERN, REGION_DATA, REGION_LISTINGS, REGION_COUNT };
 
 struct client {
 	unsigned int number;
@@ -117,8 +121,10 @@ struct client {
 	uint32_t session_sequence;
 	uint8_t session_id[16], stateid[16];
 
-	/* For READ data and long replies. The slots share out as much of it as the phase needs. */
-	uint8_t *inbox;
+	/* Write chunks lead here, a stripe for each slot. What arrives is checked and not kept. */
+	struct foreign_memory data;
+	/* For long replies, shared out among the slots. */
+	uint8_t *listings;
 	struct mr regions[REGION_COUNT];
 	struct rpc_dial dial;
 	struct task task;

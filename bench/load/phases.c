@@ -176,19 +176,29 @@ static void check_verifier(const struct operation *operation)
 	client->has_verifier = true;
 }
 
-/* `start` counts from the operation's first byte. */
-static void check_block(const struct operation *operation, uint64_t block, uint32_t start)
+static void compare(uint64_t offset, const uint8_t *bytes, const uint8_t *expected, uint32_t length)
 {
-	const uint8_t *expected = pattern.bytes + expected_offset(operation->client, block);
-	const uint8_t *data = operation->data + start;
 	uint32_t at = 0;
 
-	if (likely(memcmp(data, expected, settings.block) == 0))
+	if (likely(memcmp(bytes, expected, length) == 0))
 		return;
-	while (data[at] == expected[at])
+	while (bytes[at] == expected[at])
 		at++;
-	load_fail("wrong data at byte %ju of the file: read 0x%02x, wrote 0x%02x",
-		  operation->offset + start + at, data[at], expected[at]);
+	load_fail("wrong data at byte %ju of the file: read 0x%02x, wrote 0x%02x", offset + at,
+		  bytes[at], expected[at]);
+}
+
+static void check_data(const struct operation *operation, uint32_t start, const uint8_t *bytes,
+		       uint32_t length)
+{
+	for (uint32_t at = start, part; at < start + length; at += part) {
+		uint32_t within = at % settings.block;
+		uint64_t block = operation->block + at / settings.block;
+
+		part = MIN(start + length - at, settings.block - within);
+		compare(operation->offset + at, bytes + (at - start),
+			pattern.bytes + expected_offset(operation->client, block) + within, part);
+	}
 }
 
 static void check_transfer(struct operation *operation)
@@ -206,11 +216,8 @@ static void check_transfer(struct operation *operation)
 			  operation->count, operation->length, operation->offset);
 		return;
 	}
-	for (uint32_t start = 0; start < operation->length; start += settings.block, block++) {
-		if (operation->action == DO_READ)
-			check_block(operation, block, start);
-		client->blocks[block] &= ~BLOCK_BUSY;
-	}
+	for (uint32_t start = 0; start < operation->length; start += settings.block)
+		client->blocks[block++] &= ~BLOCK_BUSY;
 	tally_count(&client->tally.bytes, operation->count);
 }
 
@@ -304,8 +311,10 @@ static const struct phase *const *const plans[] = {
 			PHASE(.next = next_to_join, .serial = true),
 			&open_object,
 			PHASE("fill", .next = next_to_fill, .check = check_transfer),
-			PHASE("run", .next = next_in_mix, .check = check_transfer, .timed = true),
-			PHASE("verify", .next = next_to_verify, .check = check_transfer),
+			PHASE("run", .next = next_in_mix, .check = check_transfer,
+			      .check_data = check_data, .timed = true),
+			PHASE("verify", .next = next_to_verify, .check = check_transfer,
+			      .check_data = check_data),
 			PHASE(.next = next_to_close, .serial = true),
 			&remove_object,
 			PHASE(.next = next_to_leave, .serial = true),

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+
+#include <linux/mman.h>
 #include <unistd.h>
 
 #include <rte_eal.h>
@@ -196,8 +198,10 @@ void eal_memory_is_unshared(void)
 
 void eal_memory_settle(void *start, size_t bytes)
 {
-	if (!rte_eal_has_hugepages())
-		madvise(RTE_PTR_ALIGN_FLOOR(start, RTE_PGSIZE_4K), bytes, MADV_POPULATE_WRITE);
+	if (rte_eal_has_hugepages())
+		return;
+	madvise(RTE_PTR_ALIGN_FLOOR(start, RTE_PGSIZE_4K), bytes, MADV_POPULATE_WRITE);
+	madvise(RTE_PTR_ALIGN_FLOOR(start, RTE_PGSIZE_4K), bytes, MADV_COLLAPSE);
 }
 
 void eal_memory_settle_pages(void *start, size_t bytes)

@@ -17,9 +17,9 @@ size_t eal_memory_available(int numa_node);
 /* Says that no device and no other process reads the EAL's memory. */
 void eal_memory_is_unshared(void);
 /*
- * Under --no-huge, faults this range in. The EAL has already touched real hugepages, so that a
- * shortage cannot show as SIGBUS under load.
+ * Under --no-huge, faults this range in, on transparent huge pages if it can. The EAL has already
+ * touched real hugepages, so that a shortage cannot show as SIGBUS under load.
  */
 void eal_memory_settle(void *start, size_t bytes);
-/* The same for whole pages whose contents do not matter, on transparent huge pages if it can be. */
+/* The same, and much sooner, for whole pages whose contents do not matter. */
 void eal_memory_settle_pages(void *start, size_t bytes);

@@ -3,6 +3,7 @@
 #include "dataplane/cores.h"
 #include "dataplane/counter.h"
 #include "dataplane/netdev.h"
+#include "dataplane/prefetch.h"
 #include "rdma/numbers.h"
 #include "roce/transport/transport.h"
 
@@ -188,6 +189,7 @@ static void receive_burst(struct rte_mbuf **frames, unsigned int frame_count)
 		struct rte_mbuf *frame = frames[i];
 		struct packet packet;
 
+		prefetch_step();
 		if (likely(frame->nb_segs == 1))
 			receive_parsed(frame,
 				       packet_parse(rte_pktmbuf_mtod(frame, uint8_t *),

@@ -2,6 +2,7 @@
 
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
+#include "dataplane/prefetch.h"
 #include "rdma/place.h"
 #include "roce/wire/icrc.h"
 
@@ -105,6 +106,7 @@ static bool finish_by_copy(const struct frame *frame, uint8_t *payload, const st
 static void release_page(void *bytes __rte_unused, void *page)
 {
 	page_put(page);
+	prefetch_step();
 }
 
 /* The frame holds a reference of its own, since a port may keep it after the request is done. */
@@ -138,6 +140,8 @@ static void finish_by_chain(const struct frame *frame, const struct buffer *piec
 		else
 			memcpy(rte_pktmbuf_mtod(last, void *), piece_bytes(piece), piece->length);
 		last->data_len = piece->length;
+		if (piece->length != PAGE_BYTES)
+			prefetch_step();
 		crc = piece->length == PAGE_BYTES
 			      ? icrc_extend_by_page(crc, page_crc(piece_page(piece)))
 			      : icrc_extend(crc, rte_pktmbuf_mtod(last, uint8_t *), piece->length);
@@ -147,23 +151,28 @@ static void finish_by_chain(const struct frame *frame, const struct buffer *piec
 	write_trailer(rte_pktmbuf_mtod(last, uint8_t *), frame->pad, crc);
 }
 
-/*
- * A virtual port's driver copies each frame on this core, and would wait for every line in turn.
- * So would the CRC of part of a page, which is why this keeps a packet ahead.
- */
-static void prefetch_ahead(const struct buffer *payload, uint32_t offset, uint32_t length)
+/* This core reads part of a page for its CRC, and all of it in a virtual port's driver. */
+static inline void prefetch_payload(const struct ethdev *device, const struct buffer *payload,
+				    uint32_t offset, uint32_t length,
+				    void (*prefetch)(const void *bytes, size_t length))
 {
-	uint64_t at = payload->offset + (offset ? offset + length : 0);
-	uint64_t end = payload->offset + MIN(offset + 2 * length, payload->length);
+	if (payload->kind != BUFFER_PAGES || offset >= payload->length)
+		return;
 
-	while (payload->kind == BUFFER_PAGES && at < end) {
-		const uint8_t *bytes = payload->pages[at / PAGE_BYTES]->bytes;
-		uint64_t stop = MIN(RTE_ALIGN_FLOOR(at, PAGE_BYTES) + PAGE_BYTES, end);
+	uint64_t at = payload->offset + offset, end = at + MIN(length, payload->length - offset);
 
-		for (at = RTE_ALIGN_FLOOR(at, RTE_CACHE_LINE_SIZE); at < stop;
-		     at += RTE_CACHE_LINE_SIZE)
-			rte_prefetch0(bytes + at % PAGE_BYTES);
+	if (device->sends_in_place && (at | end) % PAGE_BYTES == 0)
+		return;
+	for (uint64_t stop; at < end; at = stop) {
+		stop = MIN(RTE_ALIGN_FLOOR(at, PAGE_BYTES) + PAGE_BYTES, end);
+		prefetch(payload->pages[at / PAGE_BYTES]->bytes + at % PAGE_BYTES, stop - at);
 	}
+}
+
+void transmit_expect(const struct port *port, const struct buffer *payload, uint32_t mtu)
+{
+	prefetch_payload(ethdev_of(port), payload, 0, mtu, prefetch_soon);
+	prefetch_step();
 }
 
 /* Returns how many pieces the payload has, or 0 if it is better copied. */
@@ -216,8 +225,9 @@ static enum transmit_result build(struct frame *frame, const struct ethdev *devi
 
 	if (piece_count > 0 &&
 	    likely(!packet->repeated && piece_count + 2 <= device->segments_max)) {
-		if (!device->sends_in_place || hop->kind == HOP_LOCAL)
-			prefetch_ahead(packet->payload, packet->offset, packet->length);
+		/* A long message has little other work to hide the next packet's fetch behind. */
+		prefetch_payload(device, packet->payload, packet->offset + packet->length,
+				 packet->length, prefetch_now);
 		if (rte_pktmbuf_alloc_bulk(device->small_frames, segments, piece_count + 2) < 0)
 			return TRANSMIT_LATER;
 		frame->head = segments[0];
@@ -267,6 +277,8 @@ enum transmit_result transmit(struct lane *lane, const struct qp *qp,
 		count(&roce_dropped_no_neighbour);
 		return TRANSMIT_DONE;
 	}
+
+	prefetch_step();
 
 	enum transmit_result result = build(&frame, lane->device, qp, envelope, &hop, packet);
 

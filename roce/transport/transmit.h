@@ -32,6 +32,9 @@ enum transmit_result {
 	TRANSMIT_FAULT,
 };
 
+/* Starts to fetch what sending its first packet will read. `transmit` then keeps a packet ahead. */
+void transmit_expect(const struct port *port, const struct buffer *payload, uint32_t mtu);
+
 /* `qp` checks the payload's keys, and may be NULL if it has none. */
 enum transmit_result transmit(struct lane *lane, const struct qp *qp,
 			      const struct envelope *envelope, struct route *route,

@@ -11,6 +11,7 @@
 #include "dataplane/cores.h"
 #include "dataplane/launch.h"
 #include "dataplane/log.h"
+#include "dataplane/prefetch.h"
 #include "dataplane/timer.h"
 
 enum { TIMERS = 200, POSTERS = 3, POSTS = 20000 };
@@ -96,6 +97,31 @@ static bool subnet_has(const char *subnet, const char *address)
 	return cidr_contains(&cidr, &ip);
 }
 
+static unsigned int steps_until_prefetched(void)
+{
+	unsigned int steps = 0;
+
+	for (; prefetch_queue.head != prefetch_queue.tail; steps++)
+		prefetch_step();
+	return steps;
+}
+
+static void prefetching_goes_in_steps_and_keeps_the_newest(void **state __rte_unused)
+{
+	static _Alignas(RTE_CACHE_LINE_SIZE)
+		uint8_t step[PREFETCH_STEP_LINES * RTE_CACHE_LINE_SIZE];
+
+	prefetch_soon(step, 100);
+	prefetch_soon(step + 1, 100);
+	assert_int_equal(steps_until_prefetched(), 1);
+	prefetch_soon(step + 1, sizeof(step) - 1);
+	prefetch_soon(step, 1);
+	assert_int_equal(steps_until_prefetched(), 2);
+	for (int i = 0; i < 3 * PREFETCH_RANGES; i++)
+		prefetch_soon(step, sizeof(step));
+	assert_int_equal(steps_until_prefetched(), PREFETCH_RANGES);
+}
+
 static void subnets_hold_their_addresses_only(void **state __rte_unused)
 {
 	static const char *const bad[] = { "",		 "/",	       "1.2.3.4/",
@@ -138,6 +164,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(timers_fire_once_in_order_and_on_time),
 		cmocka_unit_test(a_sleeping_core_gets_every_threads_tasks_in_order),
+		cmocka_unit_test(prefetching_goes_in_steps_and_keeps_the_newest),
 		cmocka_unit_test(subnets_hold_their_addresses_only),
 		cmocka_unit_test(sizes_are_read_as_people_write_them),
 		cmocka_unit_test(control_characters_cannot_reach_a_terminal),

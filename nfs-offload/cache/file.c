@@ -5,11 +5,12 @@
 
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
+#include "dataplane/prefetch.h"
 #include "nfs-offload/cache/cache.h"
 
 COUNTER(nfs_cache_evicted_pages, "Clean pages dropped to make room")
 COUNTER(nfs_cache_damaged_pages, "Pages dropped because they changed in memory")
-COUNTER(nfs_cache_merged_bytes, "Bytes copied to complete a page that was partly written")
+COUNTER(nfs_cache_merged_bytes, "Bytes copied to join a partial write with the rest of its page")
 
 /* The new state of a page that a write covers only in part. */
 struct edge {
@@ -159,12 +160,46 @@ void file_cache_prefetch_slot(const struct file_cache *file, uint64_t number)
 	}
 }
 
-void file_cache_prefetch_page(const struct file_cache *file, uint64_t number)
+static const struct page *page_at(const struct file_cache *file, uint64_t number)
 {
 	const struct index_node *leaf = index_find(&file->index, number);
 
-	if (leaf && leaf->present & index_bit(number))
-		__builtin_prefetch(leaf->pages[index_slot(number)], 1);
+	return leaf && leaf->present & index_bit(number) ? &leaf->pages[index_slot(number)]->page
+							 : NULL;
+}
+
+void file_cache_prefetch_page(const struct file_cache *file, uint64_t number)
+{
+	const struct page *page = page_at(file, number);
+
+	if (page)
+		__builtin_prefetch(page, 1);
+}
+
+static void prefetch_edge(const struct file_cache *file, uint64_t start, uint64_t end)
+{
+	const struct page *page =
+		start < end && end - start < PAGE_BYTES ? page_at(file, start / PAGE_BYTES) : NULL;
+
+	if (page)
+		prefetch_soon(page->bytes + start % PAGE_BYTES, end - start);
+}
+
+void file_cache_expect_write(struct file_cache *file, uint64_t offset, uint32_t length)
+{
+	struct expected_write last = file->expected[0], older = file->expected[1];
+	uint64_t end = older.offset + older.length;
+	uint64_t head_end = MIN(RTE_ALIGN_CEIL(older.offset, PAGE_BYTES), end);
+
+	file->expected[0] = (struct expected_write){ offset, length };
+	file->expected[1] = last;
+	file_cache_prefetch_slot(file, offset / PAGE_BYTES);
+	file_cache_prefetch_page(file, last.offset / PAGE_BYTES);
+	if (last.offset % PAGE_BYTES + last.length > PAGE_BYTES)
+		file_cache_prefetch_page(file, (last.offset + last.length - 1) / PAGE_BYTES);
+	prefetch_edge(file, older.offset, head_end);
+	prefetch_edge(file, MAX(RTE_ALIGN_FLOOR(end, PAGE_BYTES), head_end), end);
+	prefetch_step();
 }
 
 bool file_cache_get(struct file_cache *file, uint64_t first, unsigned int count,
@@ -215,10 +250,23 @@ static bool plan_edge(struct file_cache *file, uint64_t number, uint64_t size, s
 	return ranges_add(&edge->written, edge->bytes) && ranges_add(&edge->waiting, edge->bytes);
 }
 
-static void prefetch_from(const struct page *page, size_t start)
+/* New references come only from the index, whose lock we hold. */
+static bool is_unshared(const struct cached_page *page)
 {
-	for (size_t at = start; at < PAGE_BYTES; at += RTE_CACHE_LINE_SIZE)
-		__builtin_prefetch(page->bytes + at);
+	return atomic_load_explicit(&page->page.references, memory_order_acquire) == 1;
+}
+
+/* Moves the new bytes into the old page, which takes the place of `*page`. */
+static void patch_edge(struct page **page, const struct edge *edge)
+{
+	struct page *old = &edge->old->page;
+	size_t length = edge->bytes.end - edge->bytes.start;
+
+	memcpy(old->bytes + edge->bytes.start, (*page)->bytes + edge->bytes.start, length);
+	counter_add(&nfs_cache_merged_bytes, length);
+	page_forget_crc(old);
+	page_put(*page);
+	*page = old;
 }
 
 static void complete_edge(struct page *page, const struct edge *edge)
@@ -237,6 +285,14 @@ static void complete_edge(struct page *page, const struct edge *edge)
 	page_forget_crc(page);
 }
 
+static void finish_edge(struct page **page, const struct edge *edge)
+{
+	if (edge->old && is_unshared(edge->old))
+		patch_edge(page, edge);
+	else
+		complete_edge(*page, edge);
+}
+
 /* Puts wholly dirty pages in leaves that exist. */
 static void install(struct file_cache *file, uint64_t first, uint64_t end, struct page **pages)
 {
@@ -249,9 +305,10 @@ static void install(struct file_cache *file, uint64_t first, uint64_t end, struc
 			__builtin_prefetch(leaf->pages[take_lowest(&old)], 1);
 		for (uint64_t stop = MIN(next_leaf(number), end); number < stop; number++) {
 			struct cached_page *page = cached(pages[number - first]);
+			struct cached_page *old = leaf->pages[index_slot(number)];
 
-			if (leaf->present & index_bit(number))
-				retire(file, &leaf->pages[index_slot(number)]->page);
+			if (leaf->present & index_bit(number) && old != page)
+				retire(file, &old->page);
 			page->written = page->waiting = RANGES_WHOLE;
 			leaf->pages[index_slot(number)] = page;
 		}
@@ -301,12 +358,10 @@ static int publish_uneven(struct file_cache *file, uint64_t offset, uint32_t len
 		return -EBUSY;
 	if (!make_leaves(file, first, last + 1))
 		return -ENOMEM;
-	if (has_tail && tail.old)
-		prefetch_from(&tail.old->page, end);
 	if (has_head)
-		complete_edge(pages[0], &head);
+		finish_edge(&pages[0], &head);
 	if (has_tail)
-		complete_edge(pages[last - first], &tail);
+		finish_edge(&pages[last - first], &tail);
 	install(file, first, last + 1, pages);
 	if (has_head)
 		mark_edge(file, first, &head);

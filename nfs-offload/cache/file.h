@@ -1,7 +1,7 @@
 /*
  * The cached pages of one file.
  *
- * A published page never changes: a write replaces it, and references keep the old one alive for
+ * A page never changes under a reference: a write then replaces it, and the old one lives on for
  * whoever is still sending or storing it. Every call needs `index.lock`, and none blocks.
  */
 #pragma once
@@ -45,6 +45,11 @@ struct file_cache {
 	LIST_HEAD(, fill) fills;
 	/* The page that was last replaced. It is put later, so that no write waits to fetch it. */
 	struct page *retired;
+	/* The latest writes whose payloads are on their way, newest first. */
+	struct expected_write {
+		uint64_t offset;
+		uint32_t length;
+	} expected[2];
 };
 
 /* A dirty page on its way to the disk, with a reference. */
@@ -61,6 +66,8 @@ bool file_cache_get(struct file_cache *file, uint64_t first, unsigned int count,
 /* These only warm the CPU's cache: with a page's place in the index, and then its descriptor. */
 void file_cache_prefetch_slot(const struct file_cache *file, uint64_t number);
 void file_cache_prefetch_page(const struct file_cache *file, uint64_t number);
+/* Warms it with what publishing this write will touch, a step for each later call. */
+void file_cache_expect_write(struct file_cache *file, uint64_t offset, uint32_t length);
 /* Whether all `count` pages from number `first` are cached. */
 bool file_cache_has(const struct file_cache *file, uint64_t first, unsigned int count);
 

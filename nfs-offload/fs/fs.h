@@ -175,7 +175,7 @@ static inline unsigned int fs_page_count(uint64_t offset, uint32_t length)
 /*
  * Reads up to FS_IO_MAX bytes. Sets `length`, which is short only at the end of the file, `eof` and
  * `attr`. On success the caller has a reference to each of `fs_page_count(offset, call->length)`
- * pages, which never change.
+ * pages, which do not change until it puts them.
  */
 int fs_read(struct fs_call *call, const struct fs_handle *file, uint64_t offset, uint32_t length,
 	    struct page **pages);

@@ -27,7 +27,7 @@ int fs_prepare_write(struct fs_call *call, const struct fs_handle *file, uint64_
 	if (likely(inode && cache_take(pages, count, &call->client))) {
 		/* The payload's journey hides the trip to memory. */
 		inode_lock(inode);
-		file_cache_prefetch_slot(&inode->cache, offset / PAGE_BYTES);
+		file_cache_expect_write(&inode->cache, offset, length);
 		inode_unlock(inode);
 		return 0;
 	}

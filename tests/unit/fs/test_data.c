@@ -33,6 +33,24 @@ static void hits_finish_at_once_and_hand_out_the_written_page(void **state __rte
 	page_put(read);
 }
 
+static void a_short_write_goes_into_a_page_that_nobody_holds(void **state __rte_unused)
+{
+	struct fs_handle file = make_file("f");
+	struct page *before, *after;
+
+	assert_ok(write_text(&file, 0, "old text"));
+	assert_ok(finish(fs_read(call, &file, 0, 1, &before)));
+	page_keep_crc(before, 1);
+	page_put(before);
+	assert_ok(write_text(&file, 0, "new"));
+	assert_ok(finish(fs_read(call, &file, 0, 1, &after)));
+	assert_ptr_equal(after, before);
+	assert_false(after->crc_known);
+	page_put(after);
+	rig_restart(OPEN_EXPORT);
+	assert_string_equal(local_text("data/f"), "new text");
+}
+
 /* Whoever takes a page next finds another file's bytes in it. */
 static void poison_free_pages(void)
 {
@@ -436,6 +454,7 @@ int test_data(void)
 {
 	const struct CMUnitTest tests[] = {
 		ON_DISK(hits_finish_at_once_and_hand_out_the_written_page),
+		ON_BOTH(a_short_write_goes_into_a_page_that_nobody_holds),
 		ON_BOTH(holes_and_regrown_tails_read_as_zeros),
 		IN_MEMORY(the_last_offset_works),
 		ON_BOTH(write_back_starts_within_five_seconds_and_changes_no_time),

@@ -42,22 +42,38 @@ void entries_end(const struct target *dir, struct fs_change *change, bool change
 	pthread_mutex_unlock(&inode->changing);
 }
 
-/* The open inode of an entry that is about to lose its name, or NULL. */
-static struct inode *find_victim(const struct target *dir, const char *name)
+/* The open inode of an entry that is about to lose its name, as it is until then; or NULL. */
+static struct inode *find_unnamed(const struct target *dir, const char *name)
 {
 	struct kernel_handle file;
 	int mount_id, fd;
 
 	if (kernel_handle_at(dir->fd, name, &file, &mount_id) || mount_id != dir->folder->mount_id)
 		return NULL;
-	return inode_find_open(dir->folder, &file, &fd);
+
+	struct inode *inode = inode_find_open(dir->folder, &file, &fd);
+
+	if (inode)
+		inode_refresh(inode);
+	return inode;
+}
+
+/* A change of names moves a file's ctime, which is no reason to drop its pages. */
+static void note_renamed(struct inode *inode)
+{
+	inode_lock(inode);
+	if (S_ISREG(inode->attr.mode))
+		inode_look(inode, CHANGED_BY_US);
+	inode_unlock(inode);
 }
 
 /* A file that is gone gives up its pages and its space on the disk at once. */
-static void release_victim(struct inode *inode)
+static void release_unnamed(struct inode *inode, bool changed)
 {
 	if (!inode)
 		return;
+	if (changed)
+		note_renamed(inode);
 	if (inode_refresh(inode) == -ESTALE) {
 		writeback_forget(inode);
 		inode_put_and_close(inode);
@@ -94,13 +110,13 @@ static int remove_entry(struct fs_call *call)
 	const struct target *dir = target_of(call);
 	struct name_text name = name_text(op->entry.name);
 	int status = entries_begin(dir, &call->dir);
-	struct inode *victim = find_victim(dir, name.text);
+	struct inode *victim = find_unnamed(dir, name.text);
 
 	status = status ?: target_assume_user(dir, call);
 	status = status ?: unlink_entry(dir->fd, name.text, op->entry.kind);
 	identity_restore();
 	entries_end(dir, &call->dir, status == 0);
-	release_victim(victim);
+	release_unnamed(victim, status == 0);
 	return status ?: target_sync(dir);
 }
 
@@ -152,7 +168,8 @@ static int rename_entry(struct fs_call *call)
 	const struct target *from = &op->targets[0], *to = &op->targets[1];
 	struct name_text name = name_text(op->entry.name), to_name = name_text(op->entry.to_name);
 	int status = begin_both(call, from, to);
-	struct inode *victim = find_victim(to, to_name.text);
+	struct inode *moved = find_unnamed(from, name.text);
+	struct inode *victim = find_unnamed(to, to_name.text);
 	bool futile = names_one_file(from, name.text, to, to_name.text);
 
 	status = status ?: target_assume_user(from, call);
@@ -163,7 +180,8 @@ static int rename_entry(struct fs_call *call)
 		call->to_dir = call->dir;
 	else
 		entries_end(to, &call->to_dir, status == 0 && !futile);
-	release_victim(victim);
+	release_unnamed(moved, status == 0 && !futile);
+	release_unnamed(victim, status == 0 && !futile);
 	status = status ?: target_sync(to);
 	return status || from->inode == to->inode ? status : target_sync(from);
 }
@@ -200,12 +218,15 @@ static int link_entry(struct fs_call *call)
 	const struct target *file = &op->targets[0], *dir = &op->targets[1];
 	int status = entries_begin(dir, &call->dir);
 
+	inode_refresh(file->inode);
 	status = status ?: target_assume_user(dir, call);
 	status = status
 			 ?: status_of(linkat(AT_FDCWD, fd_path(file->fd).text, dir->fd,
 					     name_text(op->entry.name).text, AT_SYMLINK_FOLLOW));
 	identity_restore();
 	entries_end(dir, &call->dir, status == 0);
+	if (status == 0)
+		note_renamed(file->inode);
 	inode_refresh(file->inode);
 	op_report(call);
 	return status ?: target_sync(dir);

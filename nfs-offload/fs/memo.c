@@ -8,6 +8,23 @@
 enum { MEMOS_PER_CORE = 32, ENTRIES_MAX = 2048, TYPICAL_NAME_BYTES = 48 };
 
 static struct memo *memos[CORES_MAX][MEMOS_PER_CORE];
+static LIST_HEAD(, memo) taken[CORES_MAX];
+
+static struct memo *note_taken(struct memo *memo)
+{
+	LIST_INSERT_HEAD(&taken[core_self_index()], memo, taken_link);
+	return memo;
+}
+
+bool memo_is_taken(const struct memo_key *key)
+{
+	const struct memo *memo;
+
+	LIST_FOREACH(memo, &taken[core_self_index()], taken_link)
+		if (memcmp(&memo->key, key, sizeof(*key)) == 0)
+			return true;
+	return false;
+}
 
 struct memo *memo_take(const struct memo_key *key)
 {
@@ -19,7 +36,7 @@ struct memo *memo_take(const struct memo_key *key)
 		if (memo && core_now() < memo->expires &&
 		    memcmp(&memo->key, key, sizeof(*key)) == 0) {
 			slots[i] = NULL;
-			return memo;
+			return note_taken(memo);
 		}
 	}
 	return NULL;
@@ -39,7 +56,7 @@ struct memo *memo_create(const struct memo_key *key, uint32_t expected)
 			       .names_room = names_room,
 			       .entries = (struct memo_entry *)(memo + 1) };
 	memo->names = (char *)&memo->entries[room];
-	return memo;
+	return note_taken(memo);
 }
 
 void memo_add(struct memo *memo, const struct memo_entry *entry, const char *name)
@@ -62,12 +79,14 @@ void memo_keep(struct memo *memo)
 	for (unsigned int i = 0; i < MEMOS_PER_CORE && *oldest; i++)
 		if (!slots[i] || slots[i]->expires < (*oldest)->expires)
 			oldest = &slots[i];
+	LIST_REMOVE(memo, taken_link);
 	free(*oldest);
 	*oldest = memo;
 }
 
 void memo_free(struct memo *memo)
 {
+	LIST_REMOVE(memo, taken_link);
 	free(memo);
 }
 

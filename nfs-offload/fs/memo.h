@@ -37,15 +37,19 @@ struct memo {
 	uint32_t room, names_room;
 	struct memo_entry *entries;
 	char *names;
+	/* Among those that calls on its core have. */
+	LIST_ENTRY(memo) taken_link;
 };
 
 /* Takes the memo for `key` away from this core, or returns NULL. */
 struct memo *memo_take(const struct memo_key *key);
+/* Whether a call on this core has it, and so may give it back soon. */
+bool memo_is_taken(const struct memo_key *key);
 /* An empty one, or NULL. */
 struct memo *memo_create(const struct memo_key *key, uint32_t expected);
 /* Any thread. Adds a copy of `entry` if there is room. */
 void memo_add(struct memo *memo, const struct memo_entry *entry, const char *name);
-/* Gives it to this core. */
+/* Each of these ends a taking, on the same core. */
 void memo_keep(struct memo *memo);
 void memo_free(struct memo *memo);
 /* Once no core uses them. */

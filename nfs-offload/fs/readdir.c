@@ -164,20 +164,29 @@ static int repeat(struct fs_call *call)
 	return 0;
 }
 
-static int keep_memo(struct fs_call *call)
+/* Also wakes the calls that wait for it. */
+static void give_up_memo(struct fs_call *call, void (*give)(struct memo *memo))
 {
 	struct op *op = op_of(call);
 
-	if (op->list.memo && inode_of(call)->watched) {
-		memo_keep(op->list.memo);
-		op->list.memo = NULL;
-	}
+	if (!op->list.memo)
+		return;
+	give(op->list.memo);
+	op->list.memo = NULL;
+	inode_lock(inode_of(call));
+	inode_wake(inode_of(call));
+	inode_unlock(inode_of(call));
+}
+
+static int keep_memo(struct fs_call *call)
+{
+	give_up_memo(call, inode_of(call)->watched ? memo_keep : memo_free);
 	return 0;
 }
 
 static void free_memo(struct fs_call *call)
 {
-	memo_free(op_of(call)->list.memo);
+	give_up_memo(call, memo_free);
 }
 
 /* A walk over a tree lists each folder once, and should not pay for watching them. */
@@ -201,6 +210,11 @@ static int list_or_repeat(struct fs_call *call)
 				      listing->with_dots };
 	struct memo *memo = op->list.memo = memo_take(&key);
 
+	/* Clients that list a folder together share the work. */
+	if (!memo && memo_is_taken(&key)) {
+		inode_lock(dir->inode);
+		return op_wait_and_unlock(call, dir->inode, list_or_repeat);
+	}
 	if (!memo) {
 		if (is_listed_again(dir->inode, listing->cookie))
 			op->list.memo = memo_create(&key, listing->expected);

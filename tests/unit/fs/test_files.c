@@ -299,6 +299,54 @@ static void a_repeated_listing_shows_every_change(void **state __rte_unused)
 	assert_listed_sizes("-234");
 }
 
+static void listings_that_overlap_read_the_folder_once(void **state __rte_unused)
+{
+	struct request requests[3];
+	struct sizes sizes[3];
+	int statuses[3];
+
+	shell("printf x >data/0");
+	assert_listed_sizes("1---");
+	shell("printf xx >data/1");
+
+	uint64_t remembered = counter_total_of("nfs_listings_remembered");
+
+	for (int i = 0; i < 3; i++) {
+		sizes[i] = (struct sizes){ { .with_attrs = true, .expected = 4, .emit = note_size },
+					   "----" };
+		request_init(&requests[i]);
+		statuses[i] = fs_readdir(&requests[i].call, &rig.root, &sizes[i].listing);
+	}
+	for (int i = 0; i < 3; i++) {
+		assert_ok(await(&requests[i], statuses[i]));
+		assert_memory_equal(sizes[i].of, "12--", sizeof(sizes[i].of));
+	}
+	assert_int_equal(counter_total_of("nfs_listings_remembered"), remembered + 2);
+}
+
+static void a_change_of_names_keeps_the_pages(void **state __rte_unused)
+{
+	struct fs_handle file = make_file("a");
+
+	assert_ok(write_bytes(&file, 0, "text", 4, FS_FILE_SYNC));
+
+	uint64_t misses = counter_total_of("nfs_cache_misses"), change = attr_of(&file).change;
+
+	shell("sleep 0.02");
+	assert_ok(finish(fs_rename(call, &rig.root, name_of("a"), &rig.root, name_of("b"))));
+	assert_true(attr_of(&file).change > change);
+	assert_ok(finish(fs_link(call, &file, &rig.root, name_of("c"))));
+	shell("sleep 0.02");
+	assert_ok(remove_entry("b", FS_REMOVE_FILE));
+	assert_int_equal(attr_of(&file).links, 1);
+	assert_string_equal(text_of(&file), "text");
+	assert_int_equal(counter_total_of("nfs_cache_misses"), misses);
+
+	shell("printf TEXT >data/c");
+	assert_ok(finish(fs_rename(call, &rig.root, name_of("c"), &rig.root, name_of("d"))));
+	assert_string_equal(text_of(&file), "TEXT");
+}
+
 static void holes_and_copies_see_dirty_bytes(void **state __rte_unused)
 {
 	struct fs_handle file = make_file("f"), copy = make_file("copy");
@@ -379,6 +427,8 @@ int test_files(void)
 		ON_BOTH(setattr_applies_everything_or_minds_its_guard),
 		ON_BOTH(a_listing_in_pieces_has_each_entry_once),
 		ON_BOTH(a_repeated_listing_shows_every_change),
+		ON_BOTH(listings_that_overlap_read_the_folder_once),
+		ON_BOTH(a_change_of_names_keeps_the_pages),
 		ON_BOTH(holes_and_copies_see_dirty_bytes),
 		ON_DISK(only_user_xattrs_are_served),
 		IN_MEMORY(the_volume_is_described),

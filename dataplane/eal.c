@@ -6,10 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-
-#include <linux/mman.h>
 #include <unistd.h>
 
+#include <linux/mman.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>

@@ -21,6 +21,7 @@
 #include "dataplane/mirror.h"
 #include "dataplane/netdev.h"
 #include "dataplane/netlink.h"
+#include "dataplane/quirks.h"
 #include "dataplane/route.h"
 #include "dataplane/shared_interface.h"
 #include "dataplane/worker.h"
@@ -226,5 +227,6 @@ void launch_stop(void)
 	mirror_stop();
 	netlink_close();
 	cores_destroy();
+	quirks_before_eal_stops();
 	eal_stop();
 }

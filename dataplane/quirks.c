@@ -3,12 +3,14 @@
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <rte_alarm.h>
 #include <rte_bus.h>
 #include <rte_dev.h>
 #include <rte_devargs.h>
+#include <rte_interrupts.h>
 #include <rte_kvargs.h>
 
 #include "dataplane/core.h"
@@ -174,10 +176,14 @@ static void pause_memif_ports(void)
 	}
 }
 
+static bool has_memif;
+
 void quirks_start(const struct ethdev *device)
 {
-	if (device->kind == PORT_MEMIF)
-		eal_on_log("pmd.net.memif", pause_memif_ports);
+	if (device->kind != PORT_MEMIF)
+		return;
+	has_memif = true;
+	eal_on_log("pmd.net.memif", pause_memif_ports);
 }
 
 struct closing {
@@ -205,4 +211,32 @@ void quirks_close(struct ethdev *device)
 	TEMP_FAILURE_RETRY(sem_wait(&closing.done));
 	sem_destroy(&closing.done);
 	rte_eal_alarm_cancel(resume_memif, device);
+}
+
+static void park(void *parked)
+{
+	sem_post(parked);
+	for (;;)
+		pause();
+}
+
+/*
+ * memif leaves its socket with the interrupt thread, described in memory that the EAL is about to
+ * unmap. The thread cannot be ended, so it gets an event that it never returns from.
+ */
+void quirks_before_eal_stops(void)
+{
+	static sem_t parked;
+	struct rte_intr_handle *event =
+		has_memif ? rte_intr_instance_alloc(RTE_INTR_INSTANCE_F_PRIVATE) : NULL;
+
+	if (!event)
+		return;
+	has_memif = false;
+	sem_init(&parked, 0, 0);
+	rte_intr_type_set(event, RTE_INTR_HANDLE_EXT);
+	rte_intr_fd_set(event, eventfd(1, EFD_CLOEXEC));
+	if (rte_intr_callback_register(event, park, &parked) == 0)
+		TEMP_FAILURE_RETRY(sem_wait(&parked));
+	rte_intr_instance_free(event);
 }

@@ -19,3 +19,5 @@ void quirks_before_groups(struct ethdev *device);
 void quirks_start(const struct ethdev *device);
 /* Stops and closes the port. */
 void quirks_close(struct ethdev *device);
+/* Once every port is closed. */
+void quirks_before_eal_stops(void);

@@ -26,3 +26,5 @@ subdir('verbs')
 
 # Fuzz targets.
 subdir('fuzz')
+
+shared_module('late-threads', 'lab/late_threads.c', override_options: verbs_plain_build)

@@ -10,7 +10,7 @@ import pytest
 import file_checks as checks
 from lab.daemon import MEMIF_MTU, eal_arguments, memif
 from lab.network import Namespace
-from lab.process import run, wait_until
+from lab.process import BUILD, run, wait_until
 
 MARKING = ["--vlan", "7", "--priority", "3", "--dscp", "26"]
 
@@ -89,6 +89,16 @@ def test_memif_outlives_peers_that_die_under_load(network, new_rnicd, station, r
         load.kill()
         wait_until(lambda: link_of(rnicd) == "down", "the link to go down")
     station.run(load_command(network, rnicd, client, 0.1))
+
+
+def test_memif_stops_cleanly_when_dpdks_own_thread_is_late(new_rnicd):
+    rnicd = new_rnicd(launch=False, mtu=MEMIF_MTU)
+    rnicd.eal = eal_arguments([memif("server", rnicd.scratch / "link")])
+    rnicd.prelude = (f"export LD_PRELOAD={BUILD}/tests/liblate-threads.so "
+                     "ASAN_OPTIONS=verify_asan_link_order=0")
+    rnicd.launch()
+    rnicd.stop()
+    assert "preloaded" not in rnicd.log
 
 
 def test_the_defaults_fit_256_mib_with_many_queues(new_rnicd):

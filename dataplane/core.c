@@ -19,9 +19,10 @@ enum {
 	TASK_ROUNDS_PER_TURN = 16,
 };
 
-/* Descriptors are looked at this often, and on every turn for a while after one was ready. */
-#define WATCH_INTERVAL (50 * MICROSECOND)
+/* A busy core looks at descriptors on every turn after one was ready, and then ever more seldom. */
 #define WATCH_EAGER_TIME (200 * MICROSECOND)
+#define WATCH_INTERVAL_MIN (50 * MICROSECOND)
+#define WATCH_INTERVAL_MAX (500 * MICROSECOND)
 
 #define NAP_SHORTEST (50 * MICROSECOND)
 #define NAP_LONGEST (4 * MILLISECOND)
@@ -172,6 +173,13 @@ static void collect_events(struct core *core, const struct timespec *timeout)
 	core->event_count = MAX(core->event_count, 0);
 }
 
+static uint64_t watch_interval(uint64_t quiet_time)
+{
+	if (quiet_time < WATCH_EAGER_TIME)
+		return 0;
+	return MIN(MAX(quiet_time / 64, WATCH_INTERVAL_MIN), WATCH_INTERVAL_MAX);
+}
+
 static bool run_watches(struct core *core, uint64_t now)
 {
 	if (core->event_count == 0) {
@@ -191,7 +199,7 @@ static bool run_watches(struct core *core, uint64_t now)
 			watch->ready(watch, core->events[i].events);
 	}
 	core->event_count = 0;
-	core->next_watch = now - core->last_ready < WATCH_EAGER_TIME ? 0 : now + WATCH_INTERVAL;
+	core->next_watch = now + watch_interval(now - core->last_ready);
 	return any;
 }
 

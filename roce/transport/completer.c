@@ -1,5 +1,6 @@
 /* The requester's handling of acknowledgements and responses (IBTA 9.7.6). */
 #include "dataplane/counter.h"
+#include "dataplane/prefetch.h"
 #include "roce/transport/transport.h"
 
 COUNTER(roce_dropped_stale_response, "Responses to what was already acknowledged")
@@ -105,6 +106,13 @@ static uint8_t syndrome_of(const struct packet *packet)
 static bool is_positive(const struct packet *packet)
 {
 	return (syndrome_of(packet) & SYNDROME_KIND_MASK) == SYNDROME_KIND_ACK;
+}
+
+void completer_expect(const struct buffer *into)
+{
+	for (uint64_t at = RTE_ALIGN_FLOOR(into->offset, PAGE_BYTES);
+	     at < into->offset + into->length; at += PAGE_BYTES)
+		prefetch_mapping(into->pages[at / PAGE_BYTES]->bytes + PAGE_BYTES - 1);
 }
 
 struct page *completer_page_for(const struct transport *self, const struct packet *packet,

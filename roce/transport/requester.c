@@ -63,7 +63,9 @@ void requester_post(struct qp *qp, struct wr *wr)
 	wr->next = NULL;
 	wr->psn_count = 0;
 	wr->status = check_request(self, wr);
-	if (wr->local.kind == BUFFER_PAGES && !wr_reads(wr))
+	if (wr->local.kind == BUFFER_PAGES && wr_reads(wr))
+		completer_expect(&wr->local);
+	else if (wr->local.kind == BUFFER_PAGES)
 		transmit_expect(qp->port, &wr->local, self->mtu);
 	*requester->end = wr;
 	requester->end = &wr->next;

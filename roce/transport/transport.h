@@ -183,6 +183,8 @@ static inline void requester_complete(struct transport *self, enum ibv_wc_status
 }
 
 /* completer.c */
+/* Readies the CPU for responses into these slab pages. */
+void completer_expect(const struct buffer *into);
 /* The slab page that a full packet belongs in, at `*within`, if it is intact; or NULL. */
 struct page *completer_page_for(const struct transport *self, const struct packet *packet,
 				uint32_t *within);

@@ -88,7 +88,7 @@ static inline bool mr_resolve(const struct pd *pd, uint32_t qpn, uint32_t key, u
 	return mr != NULL;
 }
 
-/* For saying why `mr_resolve` refused: what `key` names for this QP, or NULL. */
+/* What `key` names for this QP, with no check of rights or range; or NULL. */
 const struct mr *mr_find_valid(const struct pd *pd, uint32_t qpn, uint32_t key);
 bool mr_bind_window(const struct pd *pd, uint32_t qpn, const struct mr_bind *bind);
 bool mr_invalidate(const struct pd *pd, uint32_t qpn, uint32_t key);

@@ -168,7 +168,22 @@ static inline bool fill_send(const struct app_qp *qp, struct request *request,
 	return true;
 }
 
-static inline bool post_send(struct app_qp *qp, const struct send_entry *shared)
+/* `*region` is that of the last call, or NULL. A wrong address does no harm here. */
+static inline void prefetch_payload(const struct qp *qp, const struct buffer *payload,
+				    const struct mr **region)
+{
+	if (payload->kind != BUFFER_KEYED || payload->count == 0)
+		return;
+	if (!*region || (*region)->key != payload->ranges->lkey)
+		*region = mr_find_valid(qp->pd, qp->qpn, payload->ranges->lkey);
+	if (*region)
+		__builtin_prefetch((void *)((uintptr_t)(*region)->memory.bytes +
+					    (*region)->memory.offset + payload->ranges->addr -
+					    (*region)->start));
+}
+
+/* Returns NULL when memory is out. */
+static inline const struct wr *post_send(struct app_qp *qp, const struct send_entry *shared)
 {
 	struct send_entry entry;
 
@@ -179,7 +194,7 @@ static inline bool post_send(struct app_qp *qp, const struct send_entry *shared)
 	struct request *request = request_take(qp->object.app, binds ? PAYLOAD_MAX : bytes);
 
 	if (unlikely(!request))
-		return false;
+		return NULL;
 	request->id = entry.id;
 	request->wr.opcode = entry.opcode;
 	request->wr.flags |=
@@ -195,13 +210,14 @@ static inline bool post_send(struct app_qp *qp, const struct send_entry *shared)
 	}
 	STAILQ_INSERT_TAIL(&qp->sending, request, link);
 	qp_post(qp->qp, &request->wr);
-	return true;
+	return &request->wr;
 }
 
 unsigned int work_take_sends(struct app_qp *qp, unsigned int budget)
 {
 	struct ring *ring = &qp->sends;
 	const struct send_entry *entry = ring_ready(ring, ring->next);
+	const struct mr *region = NULL;
 	unsigned int taken = 0;
 
 	if (!entry || qp->qp->state < IBV_QPS_RTS)
@@ -212,10 +228,16 @@ unsigned int work_take_sends(struct app_qp *qp, unsigned int budget)
 		if (taken % PREFETCH_ENTRIES == 1)
 			for (unsigned int i = 1; i <= 2 * PREFETCH_ENTRIES; i++)
 				rte_prefetch0(ring_entry(ring, ring->next + i));
-		if (unlikely(!post_send(qp, entry))) {
+
+		const struct wr *wr = post_send(qp, entry);
+
+		if (unlikely(!wr)) {
 			qp_fail(qp->qp);
 			break;
 		}
+		/* With one busy QP, it is in the CPU's cache already. */
+		if (qp->object.app->watched_count > 1)
+			prefetch_payload(qp->qp, &wr->local, &region);
 		taken++;
 	}
 	counter_add(&verbs_sends, taken);

@@ -5,7 +5,6 @@
 
 #include "dataplane/counter.h"
 #include "dataplane/log.h"
-#include "dataplane/prefetch.h"
 #include "nfs-offload/cache/cache.h"
 
 COUNTER(nfs_cache_evicted_pages, "Clean pages dropped to make room")
@@ -148,58 +147,6 @@ bool file_cache_has(const struct file_cache *file, uint64_t first, unsigned int 
 		if (!find_whole(file, number, first + count))
 			return false;
 	return true;
-}
-
-void file_cache_prefetch_slot(const struct file_cache *file, uint64_t number)
-{
-	const struct index_node *leaf = index_find(&file->index, number);
-
-	if (leaf) {
-		__builtin_prefetch(leaf, 1);
-		__builtin_prefetch(&leaf->pages[index_slot(number)]);
-	}
-}
-
-static const struct page *page_at(const struct file_cache *file, uint64_t number)
-{
-	const struct index_node *leaf = index_find(&file->index, number);
-
-	return leaf && leaf->present & index_bit(number) ? &leaf->pages[index_slot(number)]->page
-							 : NULL;
-}
-
-void file_cache_prefetch_page(const struct file_cache *file, uint64_t number)
-{
-	const struct page *page = page_at(file, number);
-
-	if (page)
-		__builtin_prefetch(page, 1);
-}
-
-static void prefetch_edge(const struct file_cache *file, uint64_t start, uint64_t end)
-{
-	const struct page *page =
-		start < end && end - start < PAGE_BYTES ? page_at(file, start / PAGE_BYTES) : NULL;
-
-	if (page)
-		prefetch_soon(page->bytes + start % PAGE_BYTES, end - start);
-}
-
-void file_cache_expect_write(struct file_cache *file, uint64_t offset, uint32_t length)
-{
-	struct expected_write last = file->expected[0], older = file->expected[1];
-	uint64_t end = older.offset + older.length;
-	uint64_t head_end = MIN(RTE_ALIGN_CEIL(older.offset, PAGE_BYTES), end);
-
-	file->expected[0] = (struct expected_write){ offset, length };
-	file->expected[1] = last;
-	file_cache_prefetch_slot(file, offset / PAGE_BYTES);
-	file_cache_prefetch_page(file, last.offset / PAGE_BYTES);
-	if (last.offset % PAGE_BYTES + last.length > PAGE_BYTES)
-		file_cache_prefetch_page(file, (last.offset + last.length - 1) / PAGE_BYTES);
-	prefetch_edge(file, older.offset, head_end);
-	prefetch_edge(file, MAX(RTE_ALIGN_FLOOR(end, PAGE_BYTES), head_end), end);
-	prefetch_step();
 }
 
 bool file_cache_get(struct file_cache *file, uint64_t first, unsigned int count,

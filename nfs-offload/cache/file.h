@@ -45,7 +45,7 @@ struct file_cache {
 	LIST_HEAD(, fill) fills;
 	/* The page that was last replaced. It is put later, so that no write waits to fetch it. */
 	struct page *retired;
-	/* The latest writes whose payloads are on their way, newest first. */
+	/* For `warm.h`: the latest writes whose payloads are on their way, newest first. */
 	struct expected_write {
 		uint64_t offset;
 		uint32_t length;
@@ -63,11 +63,6 @@ struct outgoing_page {
 /* References all `count` pages from number `first`, or none if one is missing or partial. */
 bool file_cache_get(struct file_cache *file, uint64_t first, unsigned int count,
 		    struct page **pages);
-/* These only warm the CPU's cache: with a page's place in the index, and then its descriptor. */
-void file_cache_prefetch_slot(const struct file_cache *file, uint64_t number);
-void file_cache_prefetch_page(const struct file_cache *file, uint64_t number);
-/* Warms it with what publishing this write will touch, a step for each later call. */
-void file_cache_expect_write(struct file_cache *file, uint64_t offset, uint32_t length);
 /* Whether all `count` pages from number `first` are cached. */
 bool file_cache_has(const struct file_cache *file, uint64_t first, unsigned int count);
 

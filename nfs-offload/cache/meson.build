@@ -1,1 +1,1 @@
-nfs_sources += files('cache.c', 'disk.c', 'file.c', 'index.c', 'share.c', 'transfer.c')
+nfs_sources += files('cache.c', 'disk.c', 'file.c', 'index.c', 'share.c', 'transfer.c', 'warm.c')

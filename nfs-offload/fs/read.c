@@ -7,6 +7,7 @@
 
 #include "dataplane/counter.h"
 #include "nfs-offload/cache/transfer.h"
+#include "nfs-offload/cache/warm.h"
 #include "nfs-offload/fs/op.h"
 #include "nfs-offload/fs/watch.h"
 
@@ -260,9 +261,9 @@ static int prefetch_page(struct fs_call *call)
 	struct inode *inode = inode_of(call);
 
 	inode_lock(inode);
-	file_cache_prefetch_page(&inode->cache, first);
+	warm_descriptor(&inode->cache, first);
 	if (last != first)
-		file_cache_prefetch_page(&inode->cache, last);
+		warm_descriptor(&inode->cache, last);
 	inode_unlock(inode);
 	return op_yield(call, read_cached);
 }
@@ -275,7 +276,7 @@ static int read_with_burst(struct fs_call *call)
 {
 	struct inode *inode = inode_of(call);
 
-	file_cache_prefetch_slot(&inode->cache, op_of(call)->data.offset / PAGE_BYTES);
+	warm_slot(&inode->cache, op_of(call)->data.offset / PAGE_BYTES);
 	inode_unlock(inode);
 	return op_yield(call, prefetch_page);
 }

@@ -1,6 +1,7 @@
 /* WRITE and COMMIT. */
 #include <fcntl.h>
 
+#include "nfs-offload/cache/warm.h"
 #include "nfs-offload/fs/identity.h"
 #include "nfs-offload/fs/pass.h"
 #include "nfs-offload/fs/turn.h"
@@ -27,7 +28,7 @@ int fs_prepare_write(struct fs_call *call, const struct fs_handle *file, uint64_
 	if (likely(inode && cache_take(pages, count, &call->client))) {
 		/* The payload's journey hides the trip to memory. */
 		inode_lock(inode);
-		file_cache_expect_write(&inode->cache, offset, length);
+		warm_for_write(&inode->cache, offset, length);
 		inode_unlock(inode);
 		return 0;
 	}

@@ -48,6 +48,7 @@ def nfs_data(plan: Plan, direction: str) -> Iterator[Row]:
 
 def nfs_names(plan: Plan) -> Iterator[Row]:
     for name, options in (("nfs-stat-100k", "--work stat --depth 64 --files 100000"),
+                          ("nfs-small-files", "--work files --depth 16 --block 3000"),
                           ("nfs-list-1m", "--work list --depth 1 --files 1000000"),
                           ("nfs-list-1m-together", "--work list --depth 16 --files 1000000")):
         ours, theirs = (load(plan, server, RATE_PER_CORE, options) for server in (rnicd, ganesha))

@@ -259,8 +259,10 @@ static void prepare_operation(struct client *client, unsigned int slot)
 
 int client_prepare(struct client *client, unsigned int number)
 {
-	uint64_t block_count = settings.work == WORK_IO ? settings.size / settings.block : 0;
 	uint32_t share = settings.connections;
+	/* Small files are one block each, and each slot has one at a time. */
+	uint64_t block_count = settings.work == WORK_IO ? settings.size / settings.block
+							: (uint64_t)settings.depth * share;
 	uint32_t listing_bytes = settings.work == WORK_LIST ? LIST_REPLY_BYTES * settings.depth : 0;
 
 	client->number = number;

@@ -295,6 +295,31 @@ static bool next_to_churn(struct operation *operation, bool follows)
 	return !time_is_up(client) && act_on_file(operation, DO_CREATE, "new", next_file(client));
 }
 
+static bool transfer_whole_file(struct operation *operation, enum action action)
+{
+	transfer(operation, action, operation->slot, 1);
+	operation->target = &operation->found;
+	operation->offset = 0;
+	return true;
+}
+
+static bool next_in_life(struct operation *operation, bool follows)
+{
+	if (follows && operation->action == DO_CREATE)
+		return transfer_whole_file(operation, DO_WRITE);
+	if (follows && operation->action == DO_WRITE)
+		return transfer_whole_file(operation, DO_READ);
+	if (follows && operation->action == DO_READ)
+		return act(operation, DO_REMOVE, &operation->client->object, operation->own_name);
+	return next_to_churn(operation, false);
+}
+
+static void check_life(struct operation *operation)
+{
+	if (operation->action == DO_READ || operation->action == DO_WRITE)
+		check_transfer(operation);
+}
+
 #define PHASE(...) (&(const struct phase){ __VA_ARGS__ })
 
 static const struct phase make_folder = { .next = next_to_make_folder, .serial = true };
@@ -345,6 +370,15 @@ static const struct phase *const *const plans[] = {
 			&make_folder,
 			&open_object,
 			PHASE("run", .next = next_to_churn, .timed = true),
+			&remove_object,
+			NULL,
+		},
+	[WORK_FILES] =
+		(const struct phase *const[]){
+			&make_folder,
+			&open_object,
+			PHASE("run", .next = next_in_life, .check = check_life,
+			      .check_data = check_data, .timed = true),
 			&remove_object,
 			NULL,
 		},

@@ -36,10 +36,10 @@ static const char usage[] =
 	"  --seconds S               how long a round lasts; with 0, only fill and read back (3)\n"
 	"  --rounds N                how many rounds to run (1)\n"
 	"  --step                    start each round at a line of input, and end when that does\n"
-	"  --work io|stat|list|create\n"
+	"  --work io|stat|list|create|files\n"
 	"                            instead of I/O, on version 3: LOOKUP and GETATTR; "
 	"READDIRPLUS;\n"
-	"                            or CREATE and REMOVE (io)\n"
+	"                            CREATE and REMOVE; or those around a WRITE and a READ (io)\n"
 	"  --files N                 files in the folder that stat and list use (1000)\n"
 	"  --name NAME               of the file or folder, which is overwritten (rnic-load.PID)\n"
 	"  --keep                    leave it on the server\n"
@@ -135,7 +135,7 @@ static unsigned int choice(struct value *value, const char *const *names, const 
 
 static void apply_workload(int letter, struct value *value)
 {
-	static const char *const works[] = { "io", "stat", "list", "create", NULL };
+	static const char *const works[] = { "io", "stat", "list", "create", "files", NULL };
 
 	switch (letter) {
 	case 'b':
@@ -169,7 +169,9 @@ static void apply_workload(int letter, struct value *value)
 		settings.step = true;
 		break;
 	case 'w':
-		settings.work = choice(value, works, "io, stat, list or create");
+		settings.work = choice(value, works, "io, stat, list, create or files");
+		/* As Linux writes a file that it sends in one call. */
+		settings.stable |= settings.work == WORK_FILES;
 		break;
 	case 'f':
 		settings.files = number(value, 1, INT32_MAX);

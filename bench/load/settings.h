@@ -7,7 +7,7 @@
 #include "nfs-offload/rpc/rpc.h"
 #include "nfs-offload/service.h"
 
-enum work { WORK_IO, WORK_STAT, WORK_LIST, WORK_CREATE };
+enum work { WORK_IO, WORK_STAT, WORK_LIST, WORK_CREATE, WORK_FILES };
 
 struct settings {
 	/* With none, only the kernel's network is used. */

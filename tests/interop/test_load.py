@@ -114,7 +114,7 @@ def test_it_can_serve_itself(load, tmp_path):
 
 
 def test_work_on_names_tidies_up(host, rnicd):
-    for work in ("stat", "list", "create"):
+    for work in ("stat", "list", "create", "files"):
         output = host.run(["rnic-load", "--tcp", "--work", work, "--files", 50, "--seconds", 0.1,
                            "--connections", 2, folder_of(rnicd)])
         assert output.splitlines()[-1].startswith("run")

@@ -19,10 +19,11 @@ enum {
 	TASK_ROUNDS_PER_TURN = 16,
 };
 
-/* A busy core looks at descriptors on every turn after one was ready, and then ever more seldom. */
+/* Descriptors are looked at this often, and on every turn for a while after one was ready. */
+#define WATCH_INTERVAL (50 * MICROSECOND)
 #define WATCH_EAGER_TIME (200 * MICROSECOND)
-#define WATCH_INTERVAL_MIN (50 * MICROSECOND)
-#define WATCH_INTERVAL_MAX (500 * MICROSECOND)
+/* A core that is busy with frames lets that grow to this, in step with how long they were quiet. */
+#define WATCH_INTERVAL_BUSY (500 * MICROSECOND)
 
 #define NAP_SHORTEST (50 * MICROSECOND)
 #define NAP_LONGEST (4 * MILLISECOND)
@@ -45,7 +46,7 @@ struct core {
 	int epoll;
 	struct watch doorbell;
 	unsigned int watch_count;
-	uint64_t next_watch, last_ready;
+	uint64_t last_watch, last_ready;
 	int event_count;
 	struct epoll_event events[EVENTS_PER_TURN];
 };
@@ -173,17 +174,19 @@ static void collect_events(struct core *core, const struct timespec *timeout)
 	core->event_count = MAX(core->event_count, 0);
 }
 
-static uint64_t watch_interval(uint64_t quiet_time)
+static bool watches_are_due(const struct core *core, uint64_t now)
 {
-	if (quiet_time < WATCH_EAGER_TIME)
-		return 0;
-	return MIN(MAX(quiet_time / 64, WATCH_INTERVAL_MIN), WATCH_INTERVAL_MAX);
+	uint64_t quiet_time = core->last_watch - core->last_ready;
+	uint64_t longest = core->last_polled_work == now ? WATCH_INTERVAL_BUSY : WATCH_INTERVAL;
+
+	return quiet_time < WATCH_EAGER_TIME ||
+	       now - core->last_watch >= MIN(MAX(quiet_time / 64, WATCH_INTERVAL), longest);
 }
 
 static bool run_watches(struct core *core, uint64_t now)
 {
 	if (core->event_count == 0) {
-		if (core->watch_count == 0 || now < core->next_watch)
+		if (core->watch_count == 0 || !watches_are_due(core, now))
 			return false;
 		collect_events(core, &(struct timespec){ 0 });
 	}
@@ -199,7 +202,7 @@ static bool run_watches(struct core *core, uint64_t now)
 			watch->ready(watch, core->events[i].events);
 	}
 	core->event_count = 0;
-	core->next_watch = now + watch_interval(now - core->last_ready);
+	core->last_watch = now;
 	return any;
 }
 

@@ -101,8 +101,8 @@ static unsigned int steps_until_prefetched(void)
 {
 	unsigned int steps = 0;
 
-	for (; prefetch_queue.head != prefetch_queue.tail; steps++)
-		prefetch_step();
+	while (prefetch_step())
+		steps++;
 	return steps;
 }
 

@@ -30,8 +30,8 @@ def skip_change(reply):
 
 
 class Nfs3Client(RpcClient):
-    def __init__(self, host, rnicd, source_port=0):
-        super().__init__(host, rnicd.ip, 2049, source_port)
+    def __init__(self, host, rnicd, privileged=False):
+        super().__init__(host, rnicd.ip, 2049, privileged)
 
     def try_mount(self, path):
         reply = self.call(MOUNT, 3, 1, opaque(path))

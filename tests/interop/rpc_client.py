@@ -1,5 +1,6 @@
 """ONC RPC over TCP, for the calls that Linux never makes. Written from RFC 5531 and RFC 4506."""
 
+import contextlib
 import itertools
 import struct
 
@@ -46,11 +47,20 @@ class Refused(Exception):
     """The call was not accepted. The argument is its accept_stat."""
 
 
+def bind_privileged(stream):
+    """Any one port may be taken, since the RPC tools pick theirs at random."""
+    for port in range(700, 1024):
+        with contextlib.suppress(OSError):
+            return stream.bind(("", port))
+    raise OSError("no privileged port is free")
+
+
 class RpcClient:
-    def __init__(self, host, address, port, source_port=0):
+    def __init__(self, host, address, port, privileged=False):
         self.socket = host.socket()
         self.socket.settimeout(30)
-        self.socket.bind(("", source_port))
+        if privileged:
+            bind_privileged(self.socket)
         self.socket.connect((address, port))
         self._stream = self.socket.makefile("rb")
         self.uid = self.gid = 0

@@ -215,7 +215,7 @@ def test_export_options_hold_and_sighup_changes_them(host, new_rnicd):
 
     with contextlib.closing(Nfs3Client(host, rnicd)) as unprivileged:
         assert unprivileged.try_mount(rnicd.folder)[0] == Status.ACCES
-    with contextlib.closing(Nfs3Client(host, rnicd, source_port=700)) as client:
+    with contextlib.closing(Nfs3Client(host, rnicd, privileged=True)) as client:
         top = client.mount(rnicd.folder)
         client.create(top, "squashed")
         assert os.stat(rnicd.folder / "squashed").st_uid == 65534

@@ -96,7 +96,7 @@ def beside_rpcbind(new_rnicd):
 
 def test_the_hosts_own_lock_manager_is_reported_and_left_alone(beside_rpcbind):
     rnicd = beside_rpcbind
-    with contextlib.closing(RpcClient(rnicd, "127.0.0.1", 111, source_port=700)) as lockd:
+    with contextlib.closing(RpcClient(rnicd, "127.0.0.1", 111, privileged=True)) as lockd:
         assert lockd.call(100000, 2, 1, u32(100021, 4, socket.IPPROTO_TCP, 4045)).u32()
     rnicd.launch()
     wait_until(lambda: "program 100021 version 4 to another server" in rnicd.log, "the warning")

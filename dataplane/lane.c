@@ -54,6 +54,9 @@ struct station {
 	unsigned int queue_count;
 	struct receive_queue queues[PORTS_MAX * QUEUES_MAX];
 	struct lane lanes[PORTS_MAX];
+
+	/* Held to add to `handed_to_us`. DPDK's own way for many producers lacks an acquire. */
+	_Alignas(RTE_CACHE_LINE_SIZE) pthread_mutex_t handover_lock;
 };
 
 static void drop_frames(struct rte_mbuf **frames, unsigned int count)
@@ -205,12 +208,15 @@ static void finish_handing(struct station *station)
 {
 	struct frame_queue *queue = &station->handing;
 	const struct rte_mempool *pool = queue->frames[0]->pool;
+	struct station *owner = station_at(core_index(station->handing_to));
 	unsigned int taken = 0;
 
-	if (rte_mempool_get_ops(pool->ops_index)->get_count(pool) > HANDOVER_POOL_RESERVE)
-		taken = rte_ring_mp_enqueue_burst(
-			station_at(core_index(station->handing_to))->handed_to_us,
-			(void **)queue->frames, queue->count, NULL);
+	if (rte_mempool_get_ops(pool->ops_index)->get_count(pool) > HANDOVER_POOL_RESERVE) {
+		pthread_mutex_lock(&owner->handover_lock);
+		taken = rte_ring_sp_enqueue_burst(owner->handed_to_us, (void **)queue->frames,
+						  queue->count, NULL);
+		pthread_mutex_unlock(&owner->handover_lock);
+	}
 	core_wake(station->handing_to);
 	counter_add(&port_frames_handed_over, taken);
 	counter_add(&port_dropped_core_busy, queue->count - taken);
@@ -348,8 +354,10 @@ static struct station *create_station(unsigned int number)
 	*station = (struct station){
 		.poller = { .poll = poll_station, .set_asleep = set_station_asleep },
 		.handed_to_us = RTE_PTR_ADD(station, ring_offset),
+		.handover_lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
 	};
-	rte_ring_init(station->handed_to_us, "handover", HANDOVER_SLOTS, RING_F_SC_DEQ);
+	rte_ring_init(station->handed_to_us, "handover", HANDOVER_SLOTS,
+		      RING_F_SP_ENQ | RING_F_SC_DEQ);
 	for (unsigned int i = 0; i < port_count(); i++) {
 		station->lanes[i].device = ethdev_of(port_at(i));
 		station->lanes[i].queue = number % station->lanes[i].device->queue_count;

@@ -124,30 +124,40 @@ static void attach_page(struct rte_mbuf *segment, const struct buffer *piece)
 	counter_add(&roce_page_bytes_attached, piece->length);
 }
 
+static uint32_t extend_by_segment(uint32_t crc, const struct rte_mbuf *segment,
+				  const struct buffer *piece)
+{
+	if (piece->length == PAGE_BYTES)
+		return icrc_extend_by_page(crc, page_crc(piece_page(piece)));
+	prefetch_step();
+	return icrc_extend(crc, rte_pktmbuf_mtod(segment, uint8_t *), piece->length);
+}
+
 /* `segments` has one for each piece and one for the trailer. */
 static void finish_by_chain(const struct frame *frame, const struct buffer *pieces,
 			    unsigned int count, struct rte_mbuf **segments)
 {
-	uint32_t crc = icrc_start(frame->ip, frame->header_bytes - ETHER_HDR_LEN);
 	struct rte_mbuf *last = frame->head;
 
 	last->data_len = frame->header_bytes;
 	last->nb_segs = count + 2;
-	for (const struct buffer *piece = pieces; piece < pieces + count; piece++) {
-		last = last->next = *segments++;
-		if (piece->kind == BUFFER_PAGES)
-			attach_page(last, piece);
+	for (unsigned int i = 0; i < count; i++) {
+		last = last->next = segments[i];
+		if (pieces[i].kind == BUFFER_PAGES)
+			attach_page(last, &pieces[i]);
 		else
-			memcpy(rte_pktmbuf_mtod(last, void *), piece_bytes(piece), piece->length);
-		last->data_len = piece->length;
-		if (piece->length != PAGE_BYTES)
-			prefetch_step();
-		crc = piece->length == PAGE_BYTES
-			      ? icrc_extend_by_page(crc, page_crc(piece_page(piece)))
-			      : icrc_extend(crc, rte_pktmbuf_mtod(last, uint8_t *), piece->length);
+			memcpy(rte_pktmbuf_mtod(last, void *), piece_bytes(&pieces[i]),
+			       pieces[i].length);
+		last->data_len = pieces[i].length;
 	}
-	last = last->next = *segments;
+	last = last->next = segments[count];
 	last->data_len = frame->pad + ICRC_BYTES;
+
+	/* Only now, since a wide load of headers that were just stored would stall. */
+	uint32_t crc = icrc_start(frame->ip, frame->header_bytes - ETHER_HDR_LEN);
+
+	for (unsigned int i = 0; i < count; i++)
+		crc = extend_by_segment(crc, segments[i], &pieces[i]);
 	write_trailer(rte_pktmbuf_mtod(last, uint8_t *), frame->pad, crc);
 }
 
@@ -225,14 +235,14 @@ static enum transmit_result build(struct frame *frame, const struct ethdev *devi
 
 	if (piece_count > 0 &&
 	    likely(!packet->repeated && piece_count + 2 <= device->segments_max)) {
-		/* A long message has little other work to hide the next packet's fetch behind. */
-		prefetch_payload(device, packet->payload, packet->offset + packet->length,
-				 packet->length, prefetch_now);
 		if (rte_pktmbuf_alloc_bulk(device->small_frames, segments, piece_count + 2) < 0)
 			return TRANSMIT_LATER;
 		frame->head = segments[0];
 		write_headers(frame, envelope, hop, packet);
 		finish_by_chain(frame, pieces, piece_count, segments + 1);
+		/* A long message has little other work to hide the next packet's fetch behind. */
+		prefetch_payload(device, packet->payload, packet->offset + packet->length,
+				 packet->length, prefetch_now);
 		return TRANSMIT_DONE;
 	}
 	if (unlikely(piece_count > 0)) {

@@ -39,14 +39,15 @@ struct read_stream {
 };
 
 struct inode {
-	/* Its lock guards everything down to `key`. */
-	struct file_cache cache;
+	/* What every read changes shares a cache line with the lock. */
 	atomic_uint references;
 	/* Changes when the descriptors close or the permissions may have changed. */
 	atomic_uint epoch;
+	struct read_stream stream;
+	/* Its lock guards `stream`, and everything down to `key`. */
+	struct file_cache cache;
 	/* As clients see them, which is ahead of the disk while pages are dirty. */
 	struct fs_attr attr;
-	struct read_stream stream;
 	/* How often a folder was listed from its start, up to 2. */
 	uint8_t listings;
 

@@ -14,12 +14,34 @@ COUNTER(nfs_disk_buffered_bytes, "Bytes written back through the kernel's cache"
 
 enum {
 	/* Long, because file systems run the writes that extend a file one at a time. */
-	WRITE_PIECES_MAX = IOV_MAX,
+	WRITE_PAGES_MAX = IOV_MAX,
 	/*
 	 * A shorter run with a ragged edge is one buffered write, which saves a trip to the disk.
 	 */
 	DIRECT_PAGES_MIN = 16,
 };
+
+/* The kernel pins and maps each piece by itself, so neighbours in memory become one. */
+static void add_piece(struct disk_transfer *transfer, uint8_t *bytes, size_t length)
+{
+	struct iovec *next = &transfer->pieces[transfer->piece_count];
+
+	if (transfer->piece_count && (uint8_t *)next[-1].iov_base + next[-1].iov_len == bytes) {
+		next[-1].iov_len += length;
+	} else {
+		*next = (struct iovec){ bytes, length };
+		transfer->piece_count++;
+	}
+}
+
+static size_t pages_spanned(const struct disk_transfer *transfer)
+{
+	size_t end = transfer->offset % PAGE_BYTES;
+
+	for (unsigned int i = 0; i < transfer->piece_count; i++)
+		end += transfer->pieces[i].iov_len;
+	return howmany(end, PAGE_BYTES);
+}
 
 static void skip_bytes(struct disk_transfer *transfer, size_t bytes)
 {
@@ -66,8 +88,7 @@ int transfer_in(const struct backing_file *file, const struct fill *fill)
 			size_t length = MIN((uint64_t)PAGE_BYTES,
 					    INT64_MAX - (fill->first + i) * PAGE_BYTES);
 
-			pieces[transfer.piece_count++] =
-				(struct iovec){ fill->pages[i]->bytes, length };
+			add_piece(&transfer, fill->pages[i]->bytes, length);
 		}
 		int status = read_run(file, &transfer);
 
@@ -99,15 +120,15 @@ static void plan_page(struct plan *plan, struct outgoing_page *page)
 		uint64_t offset = page->number * PAGE_BYTES + range.start;
 
 		if (!plan->count || offset != plan->end ||
-		    plan->transfers[plan->count - 1].piece_count == WRITE_PIECES_MAX) {
+		    page - plan->first_pages[plan->count - 1] == WRITE_PAGES_MAX) {
 			plan->first_pages[plan->count] = page;
 			plan->transfers[plan->count++] = (struct disk_transfer){
 				.offset = offset, .pieces = &plan->pieces[plan->piece_count]
 			};
 		}
-		plan->pieces[plan->piece_count++] =
-			(struct iovec){ page->page->bytes + range.start, range.end - range.start };
-		plan->transfers[plan->count - 1].piece_count++;
+		add_piece(&plan->transfers[plan->count - 1], page->page->bytes + range.start,
+			  range.end - range.start);
+		plan->piece_count++;
 		plan->end = offset + range.end - range.start;
 	}
 }
@@ -158,7 +179,7 @@ static int finish_plan(const struct plan *plan, int fd)
 
 	for (size_t i = 0; i < plan->count; i++) {
 		struct disk_transfer *transfer = &plan->transfers[i];
-		unsigned int page_count = transfer->piece_count;
+		size_t page_count = pages_spanned(transfer);
 		ssize_t status = was_not_tried(transfer->result) ? 0 : transfer->result;
 
 		if (status >= 0) {
@@ -166,7 +187,7 @@ static int finish_plan(const struct plan *plan, int fd)
 			skip_bytes(transfer, status);
 			status = write_rest(fd, transfer);
 		}
-		for (unsigned int page = 0; status && page < page_count; page++)
+		for (size_t page = 0; status && page < page_count; page++)
 			plan->first_pages[i][page].failed = true;
 		first_error = first_error ?: (int)status;
 	}

@@ -54,7 +54,7 @@ static bool is_from_peer(const struct transport *self, const struct packet *pack
 
 static bool admits(struct transport *self, struct packet *packet)
 {
-	if (unlikely(!self || self->qp.wire != &roce_qps || self->qp.qpn != packet->qpn ||
+	if (unlikely(self->qp.wire != &roce_qps || self->qp.qpn != packet->qpn ||
 		     self->qp.state < IBV_QPS_RTR || self->qp.state > IBV_QPS_SQD)) {
 		count(&roce_dropped_no_qp);
 		return false;
@@ -88,10 +88,14 @@ static void end_run(void)
 
 static void to_qp(struct transport *self, struct packet *packet)
 {
+	if (unlikely(!self)) {
+		count(&roce_dropped_no_qp);
+		return;
+	}
 	if (self != receiving) {
-		qp_prefetch((struct qp *)self);
+		qp_prefetch(&self->qp);
 		end_run();
-	} else if (self && self->requester.finished_count > 0 && !(packet->traits & IS_RESPONSE)) {
+	} else if (self->requester.finished_count > 0 && !(packet->traits & IS_RESPONSE)) {
 		requester_hand_back(self);
 	}
 	if (unlikely(!admits(self, packet)))

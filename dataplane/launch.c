@@ -143,8 +143,7 @@ static int prepare_process(void)
 
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
-	/* By default, buffers that come and go with each call may be faulted in again every time.
-	 */
+	/* Or buffers that come and go with each call may be faulted in again every time. */
 	mallopt(M_MMAP_THRESHOLD, 4 * MIB);
 	mallopt(M_TRIM_THRESHOLD, 8 * MIB);
 	signal(SIGPIPE, SIG_IGN);
